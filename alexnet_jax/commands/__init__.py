@@ -1,0 +1,1 @@
+"""One module for each subcommand: arguments in, exit code out."""

@@ -1,0 +1,132 @@
+"""Every command's arguments. This imports nothing slow."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+_DATA = "class folders, ILSVRC-2012, prepared data, or tfds:NAME"
+_CHECKPOINT = "a run folder, or one RUN/checkpoints/STEP"
+_OVERRIDES = "Any config field can be set as --config.FIELD=VALUE, such as --config.mesh.data=2."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Returns the arguments, with `module` naming the command's module."""
+    argv = list(argv)
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
+        argv.insert(0, "train")
+    parser, overrides, rest, words = _parser(), {}, [], iter(argv)
+    for word in words:
+        if word.startswith("--config.") and argv[0] in ("train", "summary"):
+            name, equals, value = word.removeprefix("--config.").partition("=")
+            overrides[name] = value if equals else next(words, "")
+        else:
+            rest.append(word)
+    return parser.parse_args(rest, argparse.Namespace(overrides=overrides))
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="alexnet",
+        description="The 2012 AlexNet in JAX. With no command, it trains: "
+        "alexnet --config default [--data SRC] [--workdir RUN] [--config.FIELD=VALUE ...]",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(module=module or name)
+        return sub
+
+    def configured(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--config", default="default", help="a preset's name or a config file")
+        sub.epilog = _OVERRIDES
+
+    def restoring(sub: argparse.ArgumentParser, several: bool = False) -> None:
+        text = _CHECKPOINT + "; repeat it for an ensemble" * several
+        action = "append" if several else "store"
+        sub.add_argument("--checkpoint", required=True, action=action, metavar="RUN", help=text)
+        sub.add_argument(
+            "--latest",
+            dest="step",
+            action="store_const",
+            const="latest",
+            default="best",
+            help="use the latest checkpoint, not the best on validation",
+        )
+        if several:
+            sub.add_argument(
+                "--ten-crop", action="store_true", help="average the paper's ten crops"
+            )
+            sub.add_argument("--json", action="store_true", help="print JSON")
+
+    sub = command("train", "Train a net, or resume a run. Without --data, a demonstration.")
+    configured(sub)
+    sub.add_argument("--data", metavar="SRC", help=_DATA)
+    sub.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<data>-<config>")
+    hosts = sub.add_argument_group("several processes")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="ask the cluster: SLURM, TPU, MPI"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="or name process 0's address")
+    hosts.add_argument("--processes", type=_positive, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I")
+
+    sub = command("summary", "Print layers, shapes, parameters, placement and bytes exchanged.")
+    configured(sub)
+    sub.add_argument("--classes", type=_positive, default=1000, help="default: 1000")
+
+    sub = command("prepare", "Resize a data set once, so that training need not wait for it.")
+    sub.add_argument("--data", required=True, metavar="SRC", help=_DATA)
+    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--format", choices=("raw", "jpeg"), help="default: raw up to 8 GiB")
+    sub.add_argument("--size", type=_positive, default=256, help="in pixels; default: 256")
+
+    sub = command("evaluate", "Print top-1 and top-5 error over every validation image.")
+    restoring(sub, several=True)
+    sub.add_argument("--data", required=True, metavar="SRC", help=_DATA)
+
+    sub = command("predict", "Name what is in images.")
+    restoring(sub, several=True)
+    sub.add_argument("--top", type=_positive, default=5, help="classes to print; default: 5")
+    sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
+
+    sub = command("features", "Write layers' activations as DIR/<layer>.npy, with DIR/paths.txt.")
+    restoring(sub)
+    sub.add_argument("--layers", required=True, help="such as pool1,conv3,fc7")
+    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--before-activation", action="store_true", help="read before the ReLU")
+    sub.add_argument("--tower", type=int, help="keep only tower 0 or 1")
+    sub.add_argument("--pool", choices=("mean", "max"), help="reduce over height and width")
+    sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
+
+    sub = command("import", "Make a run folder from torchvision's AlexNet.", "import_weights")
+    sub.add_argument(
+        "--torchvision", required=True, type=Path, metavar="FILE", help=".pth or .safetensors"
+    )
+    sub.add_argument("--out", required=True, type=Path, metavar="RUN")
+    sub.add_argument(
+        "--classes", type=Path, metavar="FILE", help="a line for each class: LABEL, or WNID NAME"
+    )
+
+    sub = command("export", "Write a net for ONNX, safetensors or PyTorch.")
+    restoring(sub)
+    sub.add_argument("--format", required=True, choices=("onnx", "safetensors", "torch"))
+    sub.add_argument("--out", required=True, type=Path, metavar="FILE")
+
+    sub = command("report", "Draw a run's figures, and one HTML page that holds them.")
+    restoring(sub)
+    sub.add_argument("--data", metavar="SRC", help="adds the figures that need images")
+    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    return parser

@@ -1,0 +1,26 @@
+"""`alexnet prepare`"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from alexnet_jax.data.preparing import prepare
+from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+_MAX_SIZE = 1024
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.size > _MAX_SIZE:
+        raise UserError(f"--size must be at most {_MAX_SIZE}")
+    if args.out.resolve().is_relative_to(Path(args.data).resolve()):
+        raise UserError(f"{args.out} is inside {args.data}, where it would be taken for a class")
+    dataset = open_dataset(args.data, args.size)
+    if dataset.held_out:
+        _log.info("There is no validation split, so a tenth of each class is held out.")
+    prepare(dataset, args.out, args.size, args.format)
+    _log.info("Ready: train with --data %s", args.out)
+    return 0

@@ -1,0 +1,55 @@
+"""Settings for the whole process. The commands make them; importing the package never does."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import platform
+import resource
+import sys
+import warnings
+from pathlib import Path
+
+from tqdm import tqdm
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_OPEN_FILES = 8192
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), sys.stderr)
+
+
+def set_up() -> None:
+    keep_freed_memory()
+    _cache_compilations()
+    # Prepared ImageNet has some 330 shards, and macOS allows 256 open files unless asked.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
+    # The decoder has its own limit on pixels, and ignores metadata that it cannot read.
+    warnings.filterwarnings("ignore", module="PIL")
+    log = logging.getLogger("alexnet_jax")
+    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.setLevel(logging.INFO)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+
+
+def keep_freed_memory() -> None:
+    """XLA frees its working memory after every CPU step, and glibc would hand it back to the
+    kernel, to be faulted in again page by page. Keeping it makes a step far quicker."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
+            libc.mallopt(option, value)
+
+
+def _cache_compilations() -> None:
+    """Through JAX's own variables, so a user's settings of them win."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "alexnet-jax"
+    with contextlib.suppress(OSError):
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if os.access(cache, os.W_OK):
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

@@ -1,0 +1,29 @@
+"""`alexnet [train]`"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from alexnet_jax.config import load_config
+from alexnet_jax.errors import UserError
+from alexnet_jax.parallel import hosts
+from alexnet_jax.training.train import train
+
+
+def run(args: argparse.Namespace) -> int:
+    config = load_config(args.config, args.overrides)
+    given = [value is not None for value in (args.coordinator, args.processes, args.process_id)]
+    if any(given) and not all(given):
+        raise UserError("--coordinator, --processes and --process-id go together")
+    if args.data is None:
+        if args.coordinator or args.distributed:
+            raise UserError("training in several processes needs --data")
+        from alexnet_jax.commands.demonstration import demonstrate
+
+        return demonstrate(args)
+    if args.coordinator or args.distributed:
+        if hosts.join(args.coordinator, args.processes, args.process_id) > 0:
+            logging.getLogger("alexnet_jax").setLevel(logging.WARNING)
+    name = Path(args.data.removeprefix("tfds:")).resolve().name
+    train(config, args.data, args.workdir or Path("runs", f"{name}-{Path(args.config).stem}"))
+    return 0

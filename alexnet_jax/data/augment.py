@@ -1,0 +1,65 @@
+"""Random crops, flips and lighting (paper §4.1), on the device, inside the training step."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from alexnet_jax.data.dataset import Statistics
+from alexnet_jax.data.preprocessing import Preprocessing
+
+
+class Draws(NamedTuple):
+    """The random choices for a batch, a row to an image."""
+
+    corner: jax.Array  # int [N, 2]: the crop's top and left.
+    flip: jax.Array  # bool [N]
+    light: jax.Array  # [N, 3]: added to every pixel, on a scale of 0 to 255.
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Attributes:
+    crop: Whether crops lie anywhere, or always in the centre.
+    flip: Whether half of the images are mirrored.
+    lighting: The deviation of each alpha in the paper's sum; 0 for no lighting.
+    lighting_power: The power of the eigenvalues in that sum: 1 in the paper's text.
+    """
+
+    crop: bool = True
+    flip: bool = True
+    lighting: float = 0.1
+    lighting_power: float = 1.0
+
+    def draw(self, key: jax.Array, images: int, slack: int, statistics: Statistics) -> Draws:
+        """For a whole batch, whose images are `slack` pixels larger than their crops."""
+        corner_key, flip_key, light_key = jax.random.split(key, 3)
+        least, most = (0, slack) if self.crop else (slack // 2, slack // 2)
+        alphas = self.lighting * jax.random.normal(light_key, (images, 3))
+        return Draws(
+            jax.random.randint(corner_key, (images, 2), least, most + 1),
+            jax.random.bernoulli(flip_key, 0.5 * self.flip, (images,)),
+            lighting(alphas, statistics, self.lighting_power),
+        )
+
+
+def lighting(alphas: jax.Array, statistics: Statistics, power: float = 1.0) -> jax.Array:
+    """[p1, p2, p3] [alpha1 lambda1, alpha2 lambda2, alpha3 lambda3]^T for alphas [N, 3]."""
+    scaled = np.array(statistics.eigenvalues)[:, None] ** power * np.array(statistics.eigenvectors)
+    return jnp.matmul(alphas, (255 * scaled).astype(np.float32), precision="highest")
+
+
+def augment(images: jax.Array, draws: Draws, crop: int, preprocessing: Preprocessing) -> jax.Array:
+    """From uint8 [N, size, size, 3] to the net's input [N, crop, crop, 3]."""
+
+    def cut(image: jax.Array, corner: jax.Array) -> jax.Array:
+        rows = image.reshape(len(image), -1)
+        return lax.dynamic_slice(rows, (corner[0], 3 * corner[1]), (crop, 3 * crop))
+
+    crops = jax.vmap(cut)(images, draws.corner).reshape(-1, crop, crop, 3)
+    crops = jnp.where(draws.flip[:, None, None, None], crops[:, :, ::-1], crops)
+    rows = crops.reshape(-1, crop, 3 * crop) + jnp.tile(draws.light, (1, crop))[:, None]
+    return preprocessing.normalise(rows.reshape(crops.shape))

@@ -1,0 +1,139 @@
+"""The one decoder, for training and inference: a file's bytes to an upright RGB square."""
+
+import dataclasses
+import io
+from pathlib import Path
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from alexnet_jax.errors import UserError
+
+MAX_PIXELS = 160_000_000
+MAX_BYTES = 1 << 30
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_TOO_MANY_PIXELS = f"more than the limit of {MAX_PIXELS:,} pixels"
+
+Picture = bytes | Image.Image | np.ndarray
+
+
+class UnreadableImage(UserError):
+    """An image that cannot be decoded. Whoever knows its name adds it to the message."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Framing:
+    """Scale the short side to `size`, and keep the central square (paper §2).
+
+    `resize` is "fast", or "torchvision" to match that library's Resize and CenterCrop exactly.
+    """
+
+    size: int = 256
+    resize: str = "fast"
+
+
+def read_file(path: str | Path) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if file.seek(0, io.SEEK_END) > MAX_BYTES:
+                raise UnreadableImage(f"larger than the limit of {MAX_BYTES:,} bytes")
+            file.seek(0)
+            return file.readall()
+    except OSError as error:
+        raise UnreadableImage(error.strerror or str(error)) from error
+
+
+def is_image(path: str | Path) -> bool:
+    """Whether the file's content is in one of `FORMATS`."""
+    try:
+        Image.open(path, formats=FORMATS).close()
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def decode(picture: Picture, framing: Framing) -> np.ndarray:
+    """Returns uint8 [size, size, 3] from a file's bytes, a Pillow image or uint8 [H, W, 3]."""
+    try:
+        pixels = picture if isinstance(picture, np.ndarray) else _pixels(picture, framing)
+    except UnreadableImage:
+        raise
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(f"not in a format that is read ({', '.join(FORMATS)})") from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(_TOO_MANY_PIXELS) from error
+    except Exception as error:  # Pillow's plugins raise errors of many types on damaged files.
+        raise UnreadableImage(str(error) or type(error).__name__) from error
+    if pixels.shape[:2] == (framing.size, framing.size):
+        return pixels
+    return (_like_torchvision if framing.resize == "torchvision" else _square)(pixels, framing.size)
+
+
+def _pixels(picture: bytes | Image.Image, framing: Framing) -> np.ndarray:
+    image = (
+        Image.open(io.BytesIO(picture), formats=FORMATS) if isinstance(picture, bytes) else picture
+    )
+    if image.width * image.height > MAX_PIXELS:
+        raise UnreadableImage(_TOO_MANY_PIXELS)
+    if isinstance(picture, bytes) and image.format in ("JPEG", "MPO") and image.mode != "CMYK":
+        # libjpeg-turbo drops the high frequencies while it decodes: an antialiased reduction
+        # to within an eighth of the size wanted, for no extra work.
+        least = framing.size if framing.resize == "fast" else 0
+        try:
+            pixels = simplejpeg.decode_jpeg(picture, min_height=least, min_width=least)
+        except ValueError:
+            pass  # It also refuses harmless flaws, which Pillow tells from truncation.
+        else:
+            return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+    return _rgb(ImageOps.exif_transpose(image))
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    rows = -1 if orientation in (3, 4, 7, 8) else 1
+    columns = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::rows, ::columns]
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
+        grey = np.asarray(image)
+        clear = grey == image.info.get("transparency", -1)
+        image = Image.fromarray(np.where(clear, 255, grey >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise UnreadableImage("32-bit pixels have no fixed range; save it with 8 or 16 bits")
+    if image.has_transparency_data:  # What lies under clear pixels is arbitrary: show white.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
+def _square(pixels: np.ndarray, size: int) -> np.ndarray:
+    height, width, _ = pixels.shape
+    side = min(height, width)
+    top, left = (height - side) // 2, (width - side) // 2
+    # Close to the final size, a bilinear filter spans as much as an area filter, at less cost.
+    method = cv2.INTER_AREA if side > 1.25 * size else cv2.INTER_LINEAR
+    return cv2.resize(
+        pixels[top : top + side, left : left + side], (size, size), interpolation=method
+    )
+
+
+def _like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:
+    side = min(pixels.shape[:2])
+
+    def span(length: int) -> tuple[float, float]:
+        """Where, along one side of the original, torchvision's central square lies."""
+        resized = int(size * length / side)
+        start = round((resized - size) / 2)
+        return start * length / resized, (start + size) * length / resized
+
+    (top, bottom), (left, right) = span(pixels.shape[0]), span(pixels.shape[1])
+    image = Image.fromarray(np.ascontiguousarray(pixels))
+    return np.asarray(
+        image.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+    )

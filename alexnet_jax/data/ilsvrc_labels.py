@@ -1,0 +1,110 @@
+"""ILSVRC-2012's label files: the devkit, and Kaggle's two tables."""
+
+import io
+import re
+import tarfile
+import zlib
+from pathlib import Path, PurePosixPath
+
+from alexnet_jax.errors import UserError
+
+MAX_LABEL_BYTES = 64 << 20
+_MAX_DEVKIT_MEMBERS = 1000
+META, GROUND_TRUTH = "meta.mat", "ilsvrc2012_validation_ground_truth.txt"
+MAPPING, SOLUTION = "loc_synset_mapping.txt", "loc_val_solution.csv"
+LABEL_FILES = (META, GROUND_TRUTH, MAPPING, SOLUTION)
+_WNID = re.compile(r"n\d{8}")
+
+
+def read_label_file(path: Path) -> bytes:
+    if path.stat().st_size > MAX_LABEL_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MAX_LABEL_BYTES:,} bytes")
+    return path.read_bytes()
+
+
+def read_devkit_archive(path: Path) -> dict[str, bytes]:
+    """The label files in the devkit's archive, by their names in lower case."""
+    files, total = {}, 0
+    try:
+        with tarfile.open(path) as archive:
+            for count, member in enumerate(archive):
+                total += member.size
+                if total > MAX_LABEL_BYTES or count >= _MAX_DEVKIT_MEMBERS:
+                    raise UserError(f"{path} holds far more than the devkit does")
+                name = PurePosixPath(member.name).name.lower()
+                if name in LABEL_FILES and member.isfile():
+                    files[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        raise UserError(f"{path} is damaged or cut short: {error}") from error
+    return files
+
+
+def class_names(files: dict[str, bytes]) -> dict[str, str]:
+    """From wnid to a readable name: the first of its synonyms."""
+    pairs = []
+    if MAPPING in files:
+        for number, line in _lines(files, MAPPING):
+            match = re.fullmatch(rf'"?({_WNID.pattern})"?[\s,;:]+"?(.+?)"?', line)
+            if not match:
+                raise UserError(
+                    f"{MAPPING} line {number}: expected a wnid and a name: {line[:60]!r}"
+                )
+            pairs.append((match[1], match[2]))
+    elif META in files:
+        pairs = list(_synsets(files[META]).values())
+    return {wnid: words.split(",")[0].strip() for wnid, words in pairs}
+
+
+def validation_wnids(files: dict[str, bytes]) -> dict[int, str]:
+    """From the number in a validation image's name to its wnid."""
+    if META in files and GROUND_TRUTH in files:
+        # The devkit's ids are not in sorted-wnid order: only meta.mat says what they mean.
+        synsets, wnids = _synsets(files[META]), []
+        for number, line in _lines(files, GROUND_TRUTH):
+            if not line.isdecimal() or int(line) not in synsets:
+                raise UserError(f"{GROUND_TRUTH} line {number}: not a class id: {line[:60]!r}")
+            wnids.append(synsets[int(line)][0])
+        return dict(enumerate(wnids, 1))
+    if SOLUTION in files:
+        return _kaggle_solution(files)
+    raise UserError(
+        "the validation images have no labels: put ILSVRC2012_devkit_t12.tar.gz "
+        "(or Kaggle's LOC_val_solution.csv) beside them"
+    )
+
+
+def image_number(name: str) -> int | None:
+    match = re.search(r"ILSVRC2012_val_(\d{8})", name, re.IGNORECASE)
+    return int(match[1]) if match else None
+
+
+def _kaggle_solution(files: dict[str, bytes]) -> dict[int, str]:
+    wnids: dict[int, str] = {}
+    for number, line in _lines(files, SOLUTION):
+        image, wnid = image_number(line), _WNID.search(line)
+        if image is not None and wnid:
+            if wnids.setdefault(image, wnid[0]) != wnid[0]:
+                raise UserError(f"{SOLUTION} line {number}: a second class for the same image")
+        elif image is not None:
+            raise UserError(f"{SOLUTION} line {number}: the image has no wnid: {line[:60]!r}")
+    return wnids
+
+
+def _lines(files: dict[str, bytes], name: str) -> list[tuple[int, str]]:
+    try:
+        text = files[name].decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{name} is not UTF-8 text: save it as UTF-8") from error
+    return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+
+def _synsets(meta: bytes) -> dict[int, tuple[str, str]]:
+    """From devkit id to (wnid, synonyms), for the classes and not the inner nodes above them."""
+    import scipy.io  # Slow to import, and needed only here.
+
+    try:
+        table = scipy.io.loadmat(io.BytesIO(meta), squeeze_me=True)["synsets"]
+        leaves = table[table["num_children"] == 0]
+        return {int(s["ILSVRC2012_ID"]): (str(s["WNID"]), str(s["words"])) for s in leaves}
+    except Exception as error:  # SciPy raises errors of many types on a damaged file.
+        raise UserError(f"{META} is not the devkit's table of classes: {error}") from error

@@ -1,0 +1,26 @@
+"""One `--data` argument for every kind of source."""
+
+from pathlib import Path
+
+from alexnet_jax.data import folders, ilsvrc, prepared
+from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.errors import UserError
+
+
+def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
+    """Opens class folders, ILSVRC-2012, prepared data or "tfds:NAME", for images of `size`."""
+    if str(source).startswith("tfds:"):
+        from alexnet_jax.data.tfds import open_tfds  # Slow to import.
+
+        return open_tfds(str(source).removeprefix("tfds:"))
+    root = Path(source).expanduser()
+    if not str(source) or not root.exists():
+        raise UserError(f"the data folder {str(source)!r} does not exist")
+    if not root.is_dir():
+        raise UserError(f"{root} is a file: give the folder that holds the data")
+    if not prepared.is_prepared(root):
+        return ilsvrc.open_ilsvrc(root) if ilsvrc.is_ilsvrc(root) else folders.open_folders(root)
+    dataset = prepared.open_prepared(root)
+    if size and dataset.size and dataset.size < size:
+        raise UserError(f"{root} was prepared at {dataset.size} pixels, but the net needs {size}")
+    return dataset

@@ -1,0 +1,46 @@
+"""The training set's mean colour and the principal components of its colours."""
+
+import numpy as np
+
+from alexnet_jax.data import pipeline
+from alexnet_jax.data.dataset import NO_LABEL, Examples, Statistics
+from alexnet_jax.data.decode import Framing
+from alexnet_jax.errors import UserError
+
+SAMPLE_IMAGES = 2048
+_PIXELS_A_SIDE = 64
+
+
+def compute_statistics(examples: Examples, framing: Framing) -> Statistics:
+    """From a grid of pixels in each of a fixed sample of the images."""
+    sample = np.sort(np.random.RandomState(0).permutation(len(examples))[:SAMPLE_IMAGES])
+    step = max(1, framing.size // _PIXELS_A_SIDE)
+
+    def moments(chunk: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+        images, labels, problems = examples.load(chunk, framing)
+        rgb = images[labels != NO_LABEL, ::step, ::step].reshape(-1, 3)
+        # Whole numbers, so the sums are exact in whatever order they are taken.
+        pixels = np.column_stack([rgb, np.ones(len(rgb))])
+        return pixels.T @ pixels, problems
+
+    sums, problems = np.zeros((4, 4)), []
+    for part, unreadable in pipeline.in_parallel(moments, pipeline.chunks(sample, 32)):
+        sums += part
+        problems += unreadable
+    if len(problems) > unreadable_limit(len(examples)):
+        raise UserError(
+            f"too many unreadable training images, {len(problems)} of {len(sample)} tried; "
+            f"the first is {problems[0]}"
+        )
+    mean = sums[3, :3] / sums[3, 3] / 255
+    covariance = sums[:3, :3] / sums[3, 3] / 255**2 - np.outer(mean, mean)
+    values, columns = np.linalg.eigh(covariance)
+    vectors = columns.T[::-1]
+    vectors *= np.where(vectors[:, :1] < 0, -1, 1)  # Their sign is arbitrary: fix it.
+    std = np.sqrt(np.diag(covariance).clip(0))
+    return Statistics(mean.tolist(), std.tolist(), values[::-1].clip(0).tolist(), vectors.tolist())
+
+
+def unreadable_limit(images: int) -> int:
+    """How many images of a training set may be skipped: 1% or five, and under half."""
+    return min(max(5, images // 100), (images - 1) // 2)

@@ -1,0 +1,98 @@
+"""Image classification sets of TensorFlow Datasets, read without TensorFlow."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow_datasets as tfds
+from tensorflow_datasets.core import read_only_builder
+from tensorflow_datasets.proto import tf_example_pb2
+
+from alexnet_jax.data.dataset import Dataset, Examples
+from alexnet_jax.data.decode import UnreadableImage
+from alexnet_jax.data.records import ArrayRecordShard, Shards, TFRecordShard
+from alexnet_jax.errors import UserError, listed, require
+
+_SHARDS = {"array_record": ArrayRecordShard, "tfrecord": TFRecordShard}
+
+
+class _Split(Shards):
+    """A `Store` of serialised tf.train.Examples."""
+
+    def __init__(self, info: Any, split: str, keys: tuple[str, str]) -> None:
+        file_format = info.file_format.value if info.file_format else "tfrecord"
+        if file_format not in _SHARDS:
+            raise UserError(f"{info.name} is stored as {file_format}, not ArrayRecord or TFRecord")
+        self._shards = [_SHARDS[file_format](Path(p)) for p in info.splits[split].filepaths]
+        self._name, self._keys = f"tfds:{info.name}/{split}", keys
+        super().__init__([len(shard) for shard in self._shards])
+
+    def name(self, row: int) -> str:
+        return f"{self._name}[{row}]"
+
+    def label(self, row: int) -> int:
+        return self.read(row)[1]
+
+    def read(self, row: int) -> tuple[bytes, int]:
+        shard, row = self.locate(row)
+        features = tf_example_pb2.Example.FromString(self._shards[shard][row]).features.feature
+        image, label = (features[key] for key in self._keys)
+        if label.int64_list.value[0] < 0:
+            raise UnreadableImage("it has no label")
+        return image.bytes_list.value[0], label.int64_list.value[0]
+
+
+def open_tfds(name: str) -> Dataset:
+    """Opens NAME[/CONFIG][:VERSION] from TFDS's data folder, building it first if need be."""
+    info = _builder(name).info
+    keys = _key(info, tfds.features.Image, "image"), _key(info, tfds.features.ClassLabel, "label")
+    classes = info.features[keys[1]].names
+
+    def first_labelled(*splits: str) -> Examples | None:
+        for split in splits:
+            if split in info.splits and len(store := _Split(info, split, keys)):
+                try:
+                    store.label(0)
+                except UnreadableImage:
+                    continue  # Many sets keep their test labels secret.
+                return Examples.of(store, classes)
+        return None
+
+    train, validation = (
+        first_labelled("train"),
+        first_labelled("validation", "val", "valid", "test"),
+    )
+    if not train and not validation:
+        raise UserError(f"{name} has no labelled train, validation or test split")
+    sizes = sorted((split, about.num_examples) for split, about in info.splits.items())
+    return Dataset.of(train, validation, (info.full_name, sizes))
+
+
+def _builder(name: str) -> Any:
+    if Path(name, "dataset_info.json").exists():
+        return tfds.builder_from_directory(name)
+    try:
+        return read_only_builder.builder_from_files(name)
+    except (tfds.core.DatasetNotFoundError, ValueError):
+        pass
+    if name.split(":")[0].split("/")[0] not in tfds.list_builders(with_community_datasets=False):
+        raise UserError(
+            f"TensorFlow Datasets has no set called {name!r}, nor is one in TFDS_DATA_DIR"
+        )
+    require("tensorflow", "tensorflow")
+    try:
+        builder = tfds.builder(name, file_format="array_record")
+        builder.download_and_prepare()
+    except Exception as error:  # Each set's own code downloads and unpacks it.
+        raise UserError(f"TensorFlow Datasets could not build {name}: {error}") from error
+    return builder
+
+
+def _key(info: Any, kind: type, usual: str) -> str:
+    """The name of the feature that holds the image, or the label."""
+    keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+    named = [key for key in (*(info.supervised_keys or ()), usual) if key in keys]
+    if not named and len(keys) != 1:
+        raise UserError(
+            f"{info.name} has no single {usual} among its features: {listed(info.features)}"
+        )
+    return str((named or keys)[0])

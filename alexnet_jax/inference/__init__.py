@@ -1,0 +1,1 @@
+"""A restored net: predictions, evaluation and features."""

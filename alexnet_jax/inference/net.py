@@ -1,0 +1,177 @@
+"""A trained net, restored from its run folder."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from alexnet_jax.data import pipeline
+from alexnet_jax.data.preprocessing import centre_crop, ten_crops
+from alexnet_jax.errors import UserError
+from alexnet_jax.inference import images as inputs
+from alexnet_jax.inference.images import Images
+from alexnet_jax.inference.readout import Readout
+from alexnet_jax.model.alexnet import AlexNet, Params
+from alexnet_jax.run.description import Description
+from alexnet_jax.run.weights import Choice, read_weights
+
+Result = TypeVar("Result")
+
+# Any number of images is cut and padded to these, so few shapes are ever compiled.
+_BATCH_SIZES = (1, 4, 16, 32, 64, 128)
+BATCH_SIZE = _BATCH_SIZES[-1]
+# Batches in flight. One keeps only part of a CPU busy, and each holds its own working memory.
+THREADS = 2
+
+
+class Prediction(NamedTuple):
+    label: str  # The class folder's name.
+    probability: float
+    name: str | None = None  # A readable name, where one is known.
+
+
+def load(run: str | Path, step: Choice = "best") -> "Net":
+    """Restores a net for inference, on one device, without its optimizer's state.
+
+    Args:
+        run: A run folder, or one of its checkpoints.
+        step: "best" on validation (the latest if there is none yet), "latest", or a step.
+    """
+    description, params, step = read_weights(run, step)
+    return Net(description, jax.device_put(params), step)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Net:
+    """Images are paths, Pillow images or uint8 arrays [H, W, 3]: one, or any number of them.
+
+    `net.module.apply({"params": net.params}, net.preprocess(images))` gives the logits, and works
+    under `jax.jit`, `jax.grad` and `jax.vmap`.
+    """
+
+    description: Description
+    params: Params
+    step: int
+
+    def __repr__(self) -> str:
+        return f"Net({self.description.architecture.name}, {len(self.classes)} classes, step {self.step})"
+
+    @property
+    def module(self) -> AlexNet:
+        return AlexNet(self.description.architecture)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The label of each logit."""
+        return self.description.classes
+
+    @property
+    def layers(self) -> list[str]:
+        """The names that `features` takes."""
+        return self.description.architecture.feature_names
+
+    def preprocess(self, images: Images) -> np.ndarray:
+        """The module's input, float32 [N, crop, crop, 3]."""
+        return self._over(
+            images, lambda batch: self.description.preprocessing.normalise(self._centre(batch))
+        )
+
+    def probabilities(self, images: Images, ten_crop: bool = False) -> np.ndarray:
+        """[N, classes]: the softmax of the centre crop, or its mean over the paper's ten crops."""
+        return self._over(images, functools.partial(self.decoded_probabilities, ten_crop=ten_crop))
+
+    def predict(
+        self, images: Images, top: int = 5, ten_crop: bool = False
+    ) -> list[list[Prediction]]:
+        """For each image, the `top` likeliest classes, likeliest first."""
+        return [
+            ranked(row, self.classes, self.description.names, top)
+            for row in self.probabilities(images, ten_crop)
+        ]
+
+    def features(
+        self,
+        images: Images,
+        layers: str | Sequence[str],
+        *,
+        before_activation: bool = False,
+        tower: int | None = None,
+        pool: Literal["mean", "max"] | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Each layer's activations for the centre crop: [N, H, W, channels] or [N, units].
+
+        Args:
+            layers: Some of `net.layers`. The last of those is the logits.
+            before_activation: Read conv and fc layers before their ReLU.
+            tower: Keep only this tower's channels or units: 0 or 1.
+            pool: Reduce over height and width, to [N, channels].
+        """
+        readout = Readout(
+            (layers,) if isinstance(layers, str) else tuple(layers), before_activation, tower, pool
+        )
+        readout.check(self.description.architecture)
+        return self._over(images, functools.partial(self.decoded_features, readout=readout))
+
+    def decoded_probabilities(self, batch: np.ndarray, ten_crop: bool = False) -> np.ndarray:
+        """For at most `BATCH_SIZE` images that are framed already: uint8 [N, size, size, 3]."""
+        architecture = self.description.architecture
+        views = ten_crops(batch, architecture.crop) if ten_crop else [self._centre(batch)]
+        crops, last = np.concatenate(views), architecture.layer_names[-1]
+        parts = pipeline.chunks(crops, BATCH_SIZE) or [crops]
+        logits = np.concatenate([self._read(part, Readout((last,)))[last] for part in parts])
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        softmax = odds / odds.sum(1, keepdims=True)
+        return np.asarray(softmax.reshape(len(views), len(batch), len(self.classes)).mean(0))
+
+    def decoded_features(self, batch: np.ndarray, readout: Readout) -> dict[str, np.ndarray]:
+        """For a batch as in `decoded_probabilities`."""
+        return self._read(self._centre(batch), readout)
+
+    def _centre(self, batch: np.ndarray) -> np.ndarray:
+        return centre_crop(batch, self.description.architecture.crop)
+
+    def _read(self, crops: np.ndarray, readout: Readout) -> dict[str, np.ndarray]:
+        size = next(size for size in _BATCH_SIZES if size >= len(crops))
+        padded = np.pad(crops, [(0, size - len(crops)), (0, 0), (0, 0), (0, 0)])
+        found = _forward(self.module, self.description.preprocessing, readout, self.params, padded)
+        return {layer: np.asarray(found[layer])[: len(crops)] for layer in readout.layers}
+
+    def _over(self, images: Images, function: Callable[[np.ndarray], Result]) -> Result:
+        """Applies a function of decoded batches to all images, and joins its arrays."""
+
+        def apply(chunk: Sequence[inputs.ImageLike]) -> Result:
+            batch, problems = inputs.decode_all(chunk, self.description.preprocessing.framing)
+            if problems:
+                raise UserError(next(iter(problems.values())))
+            return function(batch)
+
+        results = in_batches(apply, inputs.as_list(images))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *results)  # type: ignore[no-any-return]
+
+
+def in_batches(function: Callable[[Any], Result], items: Any) -> Iterator[Result]:
+    """Applies the function to each run of `BATCH_SIZE` items, in order, a few at a time."""
+    if len(items) <= BATCH_SIZE:
+        return iter([function(items)])
+    threads = THREADS if jax.default_backend() == "cpu" else 0
+    return pipeline.in_parallel(function, pipeline.chunks(items, BATCH_SIZE), threads)
+
+
+def ranked(
+    probabilities: np.ndarray, classes: Sequence[str], names: Mapping[str, str], top: int
+) -> list[Prediction]:
+    if top < 1:
+        raise UserError(f"top must be at least 1, not {top}")
+    order = np.argsort(-probabilities, kind="stable")[:top]
+    return [Prediction(classes[i], float(probabilities[i]), names.get(classes[i])) for i in order]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _forward(
+    module: AlexNet, preprocessing: Any, readout: Readout, params: Params, crops: jax.Array
+) -> dict[str, jax.Array]:
+    return readout.apply(module, params, preprocessing.normalise(crops))

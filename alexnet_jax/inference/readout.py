@@ -1,0 +1,50 @@
+"""Which activations to read from a net, and in what form."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from alexnet_jax.errors import UserError
+from alexnet_jax.model.alexnet import PRE, AlexNet, Params
+from alexnet_jax.model.tables import Architecture
+
+_POOLS = {"mean": jnp.mean, "max": jnp.max}
+
+
+@dataclasses.dataclass(frozen=True)
+class Readout:
+    """The arguments of `Net.features`."""
+
+    layers: tuple[str, ...]
+    before_activation: bool = False
+    tower: int | None = None
+    pool: str | None = None
+
+    def check(self, net: Architecture) -> None:
+        for layer in self.layers or ("",):
+            if layer not in net.feature_names:
+                raise UserError(
+                    f"there is no layer {layer!r}; this net has {', '.join(net.feature_names)}"
+                )
+        if self.tower is not None and self.tower not in range(net.towers):
+            raise UserError(
+                f"there is no tower {self.tower}; this net has {net.towers}, counted from 0"
+            )
+        if self.pool is not None and self.pool not in _POOLS:
+            raise UserError(f"pool must be mean or max, not {self.pool!r}")
+
+    def apply(self, module: AlexNet, params: Params, inputs: jax.Array) -> dict[str, jax.Array]:
+        net = module.architecture
+        names = {
+            layer: layer + PRE if self.before_activation and layer in net.layer_names else layer
+            for layer in self.layers
+        }
+        found = module.apply({"params": params}, inputs, tuple(names.values()), method="features")
+        results = {}
+        for layer, name in names.items():
+            x = found[name]  # type: ignore[call-overload]
+            if self.tower is not None and layer != net.layer_names[-1]:  # Logits belong to classes.
+                x = jnp.split(x, net.towers, -1)[self.tower]
+            results[layer] = _POOLS[self.pool](x, (1, 2)) if self.pool and x.ndim == 4 else x
+        return results

@@ -1,0 +1,1 @@
+"""Weights to and from torchvision, ONNX, safetensors and PyTorch."""

@@ -1,0 +1,1 @@
+"""The layer tables, and the Flax module that walks one."""

@@ -1,0 +1,1 @@
+"""Convolution, normalisation and pooling: each plain definition beside its tuned path."""

@@ -1,0 +1,53 @@
+"""Several processes as one program, through `jax.distributed`."""
+
+import jax
+import numpy as np
+from jax._src.distributed import global_state
+from jax.experimental import multihost_utils
+
+from alexnet_jax.errors import UserError
+
+HEARTBEAT_SECONDS = 30  # A process that is silent for this long counts as dead.
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
+    """Joins the other processes, and returns this one's number.
+
+    With no coordinator, JAX asks the cluster: SLURM, a TPU slice or MPI.
+    """
+    # JAX's own handler would swallow SIGTERM; the training loop saves on it instead.
+    jax.config.update("jax_enable_preemption_service", False)
+    on_this_machine = coordinator is not None and coordinator.startswith(("localhost:", "127."))
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator if on_this_machine else None,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+    except ValueError as error:
+        raise UserError(f"cannot join the other processes: {error}") from error
+    return int(global_state.process_id)
+
+
+def process_count() -> int:
+    """Equals `jax.process_count()`, but leaves the devices unmade, so their number stays open."""
+    return int(global_state.num_processes)
+
+
+def is_lead() -> bool:
+    """Whether this is the one process that writes."""
+    return jax.process_index() == 0
+
+
+def largest(*values: int) -> list[int]:
+    """Each value's maximum over all processes, which wait here for one another."""
+    if jax.process_count() == 1:
+        return list(values)
+    return [int(value) for value in multihost_utils.process_allgather(np.array(values)).max(0)]
+
+
+def barrier() -> None:
+    largest(0)

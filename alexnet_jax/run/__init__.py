@@ -1,0 +1,1 @@
+"""The run folder: its description, its metrics and its checkpoints."""

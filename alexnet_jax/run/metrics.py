@@ -1,0 +1,65 @@
+"""`metrics.jsonl`, a row to a step, and the same numbers for TensorBoard."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from alexnet_jax import files
+
+FILE = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """Every whole row: a kill may have cut the last one short."""
+    if not (run / FILE).exists():
+        return []
+    *lines, _ = (run / FILE).read_bytes().split(b"\n")
+    return [json.loads(line) for line in lines if line.strip()]
+
+
+class MetricsWriter:
+    """Carries on after `step`. Later rows, which a crash left behind, will be written again."""
+
+    def __init__(self, run: Path, step: int) -> None:
+        from tensorboardX.proto import event_pb2, summary_pb2  # Slow to import.
+        from tensorboardX.record_writer import RecordWriter
+
+        self._event, self._summary = event_pb2.Event, summary_pb2.Summary
+        kept = [row for row in read_metrics(run) if row["step"] <= step]
+        with files.replacing(run / FILE) as partial:
+            partial.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        self._file = open(run / FILE, "a")  # noqa: SIM115 - closed by `close`.
+
+        # Written directly: SummaryWriter's background thread would hang on a full disk.
+        (run / TENSORBOARD).mkdir(exist_ok=True)
+        self._events = RecordWriter(
+            str(run.resolve() / TENSORBOARD / f"events.out.tfevents.{time.time_ns()}")
+        )
+        self._emit(file_version="brain.Event:2")
+        # Makes TensorBoard forget the steps that are about to be repeated.
+        self._emit(
+            step=step + 1, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        )
+
+    def write(self, row: dict[str, Any]) -> None:
+        self._file.write(json.dumps(row) + "\n")
+        self._file.flush()
+        values = [
+            {"tag": tag, "simple_value": value} for tag, value in row.items() if tag != "step"
+        ]
+        self._emit(step=row["step"], summary=self._summary(value=values))
+
+    def sync(self) -> None:
+        """Puts the rows on the disk, so that a checkpoint is never ahead of them."""
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+    def _emit(self, **fields: Any) -> None:
+        self._events.write(self._event(wall_time=time.time(), **fields).SerializeToString())
+        self._events.flush()

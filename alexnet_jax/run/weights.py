@@ -1,0 +1,53 @@
+"""Choosing one of a run's checkpoints, and reading its weights."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+from alexnet_jax.errors import UserError, listed
+from alexnet_jax.model.alexnet import Params
+from alexnet_jax.run import checkpoints
+from alexnet_jax.run.description import Description, read_description
+
+_log = logging.getLogger(__name__)
+
+Choice = int | Literal["best", "latest"]
+
+
+def locate(path: str | Path, step: Choice = "best") -> tuple[Path, Choice]:
+    """Takes RUN, or RUN/checkpoints/<step>, which names its own step."""
+    path = Path(path).expanduser()
+    if path.name.isdecimal() and path.parent.name == checkpoints.FOLDER:
+        return path.parent.parent, int(path.name)
+    return path, step
+
+
+def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, Params, int]:
+    """Returns the run's description, the weights as NumPy arrays, and their step."""
+    run, step = locate(path, step)
+    description, saved = read_description(run), checkpoints.saved_steps(run)
+    if not saved:
+        raise UserError(f"{run} has no checkpoint yet")
+    if (
+        isinstance(step, int)
+        and step not in saved
+        or isinstance(step, str)
+        and step not in ("best", "latest")
+    ):
+        raise UserError(f"{run} has no checkpoint {step!r}, only {listed(saved)}")
+    try:
+        chosen, why = (step, "as asked") if isinstance(step, int) else (saved[-1], "the latest")
+        if (
+            step == "best"
+            and (best := checkpoints.read_progress(run, chosen)["best_step"]) in saved
+        ):
+            chosen, why = best, "the best on validation"
+        params = checkpoints.restore(
+            run, chosen, "params", description.architecture.weight_shapes()
+        )
+    except checkpoints.DamagedCheckpoint as error:
+        raise UserError(
+            f"{error}; name one of {listed(saved)} as {run / checkpoints.FOLDER}/STEP"
+        ) from error
+    _log.info("Using step %d of %s (%s).", chosen, run, why)
+    return description, params, chosen

@@ -1,0 +1,1 @@
+"""The update rule, its schedule, the jitted step and the loop around it."""

@@ -1,0 +1,52 @@
+"""How fast training goes by the wall clock, and whether input is what holds it back."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+
+_log = logging.getLogger(__name__)
+
+_WAITING_SHARE = 0.25
+_WAITING_SECONDS = 10.0
+
+
+class Pace:
+    """`advice` is given once, when training has spent a good part of its time waiting on input."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice = advice
+        self.restart()
+
+    def restart(self) -> None:
+        self._began = self._since = time.perf_counter()
+        self._images, self._waited = 0, 0.0
+
+    def count(self, images: int) -> None:
+        self._images += images
+
+    def images_per_second(self) -> float:
+        """Since the last call, with input and saving included."""
+        now = time.perf_counter()
+        rate, self._images, self._since = self._images / (now - self._since), 0, now
+        share = self._waited / (now - self._began)
+        if self._advice and self._waited > _WAITING_SECONDS and share > _WAITING_SHARE:
+            _log.warning(
+                "Training waits on input for %.0f%% of its time. %s", 100 * share, self._advice
+            )
+            self._advice = ""
+        return round(rate, 2)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._waited += time.perf_counter() - start
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For time that is not training's: validation."""
+        start = time.perf_counter()
+        yield
+        pause = time.perf_counter() - start
+        self._since, self._began = self._since + pause, self._began + pause
