@@ -111,10 +111,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--pool", choices=("mean", "max"), help="reduce over height and width")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 
-    sub = command("import", "Make a run folder from torchvision's AlexNet.", "import_weights")
-    sub.add_argument(
-        "--torchvision", required=True, type=Path, metavar="FILE", help=".pth or .safetensors"
+    sub = command(
+        "import", "Make a run folder from torchvision's AlexNet, or an export.", "import_weights"
     )
+    source = sub.add_mutually_exclusive_group(required=True)
+    source.add_argument("--torchvision", type=Path, metavar="FILE", help=".pth or .safetensors")
+    source.add_argument("--safetensors", type=Path, metavar="FILE", help="from `alexnet export`")
     sub.add_argument("--out", required=True, type=Path, metavar="RUN")
     sub.add_argument(
         "--classes", type=Path, metavar="FILE", help="a line for each class: LABEL, or WNID NAME"

@@ -59,7 +59,18 @@ def augment(images: jax.Array, draws: Draws, crop: int, preprocessing: Preproces
         rows = image.reshape(len(image), -1)
         return lax.dynamic_slice(rows, (corner[0], 3 * corner[1]), (crop, 3 * crop))
 
-    crops = jax.vmap(cut)(images, draws.corner).reshape(-1, crop, crop, 3)
-    crops = jnp.where(draws.flip[:, None, None, None], crops[:, :, ::-1], crops)
-    rows = crops.reshape(-1, crop, 3 * crop) + jnp.tile(draws.light, (1, crop))[:, None]
-    return preprocessing.normalise(rows.reshape(crops.shape))
+    # A row of pixels is one axis here, and each stage stands alone, so that a CPU can vectorise it.
+    rows = lax.optimization_barrier(jax.vmap(cut)(images, draws.corner))
+    rows = jnp.where(draws.flip[:, None, None], _mirrored(rows), rows)
+    rows = rows + jnp.tile(draws.light, (1, crop))[:, None]
+    return preprocessing.normalise(rows.reshape(-1, crop, crop, 3))
+
+
+def _mirrored(rows: jax.Array) -> jax.Array:
+    """Reverses the pixels of rows [N, H, W * 3]. Reversing the bytes turns RGB into BGR, so red
+    and blue then change places again."""
+    bgr = lax.optimization_barrier(jnp.pad(rows[..., ::-1], ((0, 0), (0, 0), (2, 2))))
+    channel = np.arange(rows.shape[-1])[None, None] % 3
+    return jnp.where(
+        channel == 0, bgr[..., 4:], jnp.where(channel == 1, bgr[..., 2:-2], bgr[..., :-4])
+    )

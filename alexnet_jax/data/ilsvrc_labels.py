@@ -43,7 +43,7 @@ def class_names(files: dict[str, bytes]) -> dict[str, str]:
     """From wnid to a readable name: the first of its synonyms."""
     pairs = []
     if MAPPING in files:
-        for number, line in _lines(files, MAPPING):
+        for number, line in numbered_lines(files[MAPPING], MAPPING):
             match = re.fullmatch(rf'"?({_WNID.pattern})"?[\s,;:]+"?(.+?)"?', line)
             if not match:
                 raise UserError(
@@ -60,7 +60,7 @@ def validation_wnids(files: dict[str, bytes]) -> dict[int, str]:
     if META in files and GROUND_TRUTH in files:
         # The devkit's ids are not in sorted-wnid order: only meta.mat says what they mean.
         synsets, wnids = _synsets(files[META]), []
-        for number, line in _lines(files, GROUND_TRUTH):
+        for number, line in numbered_lines(files[GROUND_TRUTH], GROUND_TRUTH):
             if not line.isdecimal() or int(line) not in synsets:
                 raise UserError(f"{GROUND_TRUTH} line {number}: not a class id: {line[:60]!r}")
             wnids.append(synsets[int(line)][0])
@@ -80,7 +80,7 @@ def image_number(name: str) -> int | None:
 
 def _kaggle_solution(files: dict[str, bytes]) -> dict[int, str]:
     wnids: dict[int, str] = {}
-    for number, line in _lines(files, SOLUTION):
+    for number, line in numbered_lines(files[SOLUTION], SOLUTION):
         image, wnid = image_number(line), _WNID.search(line)
         if image is not None and wnid:
             if wnids.setdefault(image, wnid[0]) != wnid[0]:
@@ -90,9 +90,10 @@ def _kaggle_solution(files: dict[str, bytes]) -> dict[int, str]:
     return wnids
 
 
-def _lines(files: dict[str, bytes], name: str) -> list[tuple[int, str]]:
+def numbered_lines(content: bytes, name: str) -> list[tuple[int, str]]:
+    """The lines that are not blank, each with its number."""
     try:
-        text = files[name].decode("utf-8-sig")
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{name} is not UTF-8 text: save it as UTF-8") from error
     return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]

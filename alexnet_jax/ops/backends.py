@@ -10,8 +10,6 @@ import jax.numpy as jnp
 
 from alexnet_jax.ops import conv, dense, lrn, pool, slices
 
-_IMAGES_IN_CACHE = 2
-
 
 @dataclasses.dataclass(frozen=True)
 class Ops:
@@ -34,7 +32,7 @@ CPU = Ops(
     lrn.lrn,
     functools.partial(pool.max_pool, axes=(0, 1)),
     dense.cpu_dense,
-    functools.partial(slices.in_slices, most=_IMAGES_IN_CACHE),
+    slices.in_slices,
     batch_axis=2,
 )
 

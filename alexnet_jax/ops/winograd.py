@@ -34,13 +34,14 @@ def _transform(matrix: np.ndarray, x: jax.Array) -> jax.Array:
 
 def _fold(x: jax.Array, stride: int, blocks: tuple[int, int], before: int) -> jax.Array:
     """Pads or trims x [H, W, N, C] to whole blocks: [*blocks, N, stride * stride * C]."""
-    height, width, images, _ = x.shape
+    height, width, images, channels = x.shape
     rows, columns = blocks
     below, right = rows * stride - height - before, columns * stride - width - before
-    x = lax.pad(x, 0.0, ((before, below, 0), (before, right, 0), (0, 0, 0), (0, 0, 0)))
-    x = lax.optimization_barrier(x.swapaxes(1, 2).reshape(rows, stride, images, columns, -1))
-    x = x.transpose(0, 3, 2, 1, 4)
-    return x.reshape(rows, columns, images, -1)
+    # Padded as whole rows of pixels: a CPU cannot vectorise over three channels.
+    x = x.swapaxes(1, 2).reshape(height, images, width * channels)
+    x = lax.pad(x, 0.0, ((before, below, 0), (0, 0, 0), (before * channels, right * channels, 0)))
+    x = lax.optimization_barrier(x).reshape(rows, stride, images, columns, -1)
+    return x.transpose(0, 3, 2, 1, 4).reshape(rows, columns, images, -1)
 
 
 @jax.custom_vjp

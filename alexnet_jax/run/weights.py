@@ -1,13 +1,14 @@
-"""Choosing one of a run's checkpoints, and reading its weights."""
+"""Choosing one of a run's checkpoints, and reading or writing weights alone."""
 
 import logging
 from pathlib import Path
 from typing import Literal
 
+from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.model.alexnet import Params
 from alexnet_jax.run import checkpoints
-from alexnet_jax.run.description import Description, read_description
+from alexnet_jax.run.description import Description, read_description, write_description
 
 _log = logging.getLogger(__name__)
 
@@ -51,3 +52,12 @@ def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, 
         ) from error
     _log.info("Using step %d of %s (%s).", chosen, run, why)
     return description, params, chosen
+
+
+def write_run(run: Path, description: Description, params: Params) -> None:
+    """Makes a new run folder of weights that were trained elsewhere."""
+    if run.exists() and any(path.name != files.LOCK for path in run.iterdir()):
+        raise UserError(f"{run} is not empty: import into a new folder")
+    with files.sole_writer(run):
+        checkpoints.save(run, 0, {"params": params}, {"step": 0, "best_step": None})
+        write_description(run, description)

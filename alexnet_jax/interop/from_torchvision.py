@@ -1,0 +1,101 @@
+"""torchvision's AlexNet, with torchvision's own resize, crop and normalisation."""
+
+import importlib.util
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+
+from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.ilsvrc_labels import numbered_lines, read_label_file
+from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.errors import UserError, listed, require
+from alexnet_jax.interop.layout import from_channels_first
+from alexnet_jax.interop.safetensors_file import read_tensors
+from alexnet_jax.model.alexnet import Params
+from alexnet_jax.model.tables import Architecture
+from alexnet_jax.run.description import Description
+
+_log = logging.getLogger(__name__)
+
+_MODULES = {
+    **{f"conv{n}": f"features.{i}" for n, i in enumerate((0, 3, 6, 8, 10), 1)},
+    **{f"fc{n}": f"classifier.{i}" for n, i in enumerate((1, 4, 6), 6)},
+}
+_PREPROCESSING = Preprocessing(
+    Framing(256, "torchvision"),
+    mean=tuple(255 * value for value in (0.485, 0.456, 0.406)),
+    std=tuple(255 * value for value in (0.229, 0.224, 0.225)),
+)
+
+
+def read(path: Path, class_file: Path | None = None) -> tuple[Description, Params]:
+    # DataParallel and torch.compile put their own names into the keys.
+    tensors = {
+        re.sub(r"\b(module|_orig_mod)\.", "", key): value for key, value in _tensors(path).items()
+    }
+    wanted = [f"{module}.{part}" for module in _MODULES.values() for part in ("weight", "bias")]
+    if odd := sorted(set(wanted) ^ set(tensors)):
+        raise UserError(
+            f"{path} is not torchvision's AlexNet: it differs in the keys {listed(odd)}"
+        )
+    net = Architecture.from_table("torchvision", tensors["classifier.6.bias"].size)
+    params = {}
+    for layer, (*taps, inputs, outputs), _, _ in net.shapes():
+        kernel, bias = (
+            tensors[f"{_MODULES[layer.name]}.{part}"].astype(np.float32)
+            for part in ("weight", "bias")
+        )
+        if (kernel.shape, bias.shape) != ((outputs, inputs, *taps), (outputs,)):
+            raise UserError(
+                f"{path} is not torchvision's AlexNet: {_MODULES[layer.name]} is {kernel.shape}"
+            )
+        params[layer.name] = {"kernel": kernel, "bias": bias}
+    classes, names = (
+        _listed_classes(class_file, net.classes) if class_file else _usual_classes(net.classes)
+    )
+    return Description(net, classes, names, _PREPROCESSING), from_channels_first(net, params)
+
+
+def _tensors(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix.lower() == ".safetensors":
+        return read_tensors(path)[0]
+    torch = require("torch", "torch")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        weights = saved.get("state_dict", saved.get("model", saved))
+        return {key: value.detach().float().numpy() for key, value in weights.items()}
+    except Exception as error:  # PyTorch raises errors of many types, with long texts.
+        raise UserError(
+            f"{path} is not a file of plain weights ({type(error).__name__}); "
+            "save the model's state_dict(), since code is never run from a file"
+        ) from error
+
+
+def _listed_classes(path: Path, count: int) -> tuple[tuple[str, ...], dict[str, str]]:
+    classes, names = [], {}
+    for _, line in numbered_lines(read_label_file(path), str(path)):
+        if match := re.fullmatch(r"(n\d{8})\s+([^,]+).*", line):
+            names[match[1]] = match[2]
+        classes.append(match[1] if match else line)
+    if len(classes) != count or len(set(classes)) != count:
+        raise UserError(
+            f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, but the net has {count}"
+        )
+    return tuple(classes), names
+
+
+def _usual_classes(count: int) -> tuple[tuple[str, ...], dict[str, str]]:
+    """ImageNet's wnids, which TensorFlow Datasets lists, and torchvision's names for them."""
+    if count != 1000:
+        _log.info("The classes are numbered from 0; --classes names them.")
+        return tuple(map(str, range(count))), {}
+    from tensorflow_datasets.core import tfds_path  # Slow to import.
+
+    wnids = tuple(sorted(tfds_path("datasets/imagenet2012/labels.txt").read_text().split()))
+    if not importlib.util.find_spec("torchvision"):
+        _log.info("The classes are ImageNet's wnids; --classes, or the 'torch' extra, adds names.")
+        return wnids, {}
+    names = require("torchvision", "torch").models.AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
+    return wnids, dict(zip(wnids, names, strict=True))

@@ -1,0 +1,18 @@
+"""What an exported net carries besides its weights."""
+
+import json
+
+from alexnet_jax.run.description import Description
+
+
+def metadata(description: Description) -> dict[str, str]:
+    """Each value is JSON. `mean` and `std` are for RGB on a scale of 0 to 255."""
+    preprocessing = description.preprocessing
+    steps = {
+        "size": preprocessing.framing.size,
+        "crop": description.architecture.crop,
+        "mean": preprocessing.mean,
+        "std": preprocessing.std,
+    }
+    parts = {"classes": description.classes, "names": description.names, "preprocessing": steps}
+    return {key: json.dumps(value) for key, value in parts.items()}

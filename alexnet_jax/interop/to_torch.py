@@ -1,0 +1,75 @@
+"""A net as a `torch.nn.Sequential` of PyTorch's own modules, so that it loads without this package."""
+
+import collections
+from pathlib import Path
+from typing import Any
+
+from alexnet_jax.errors import require
+from alexnet_jax.interop.layout import groups, to_channels_first
+from alexnet_jax.interop.metadata import metadata
+from alexnet_jax.model.alexnet import Params
+from alexnet_jax.ops.pool import STRIDE
+from alexnet_jax.run.description import Description
+
+
+def build(description: Description, params: Params) -> Any:
+    """Its modules are conv1, relu1, lrn1, pool1, ... fc8; it takes [N, 3, crop, crop]."""
+    torch, net = require("torch", "torch"), description.architecture
+    nn, weights = torch.nn, to_channels_first(net, params)
+    layers: dict[str, Any] = collections.OrderedDict()
+
+    def add(name: str, layer: Any) -> None:
+        layer.weight, layer.bias = (
+            nn.Parameter(torch.from_numpy(weights[name][w])) for w in ("kernel", "bias")
+        )
+        layers[name] = layer
+        if name != net.layer_names[-1]:
+            layers[net.activation + name[-1]] = nn.ReLU() if net.activation == "relu" else nn.Tanh()
+
+    for conv in net.convs:
+        (before, after), reads = (
+            conv.padding,
+            weights[conv.name]["kernel"].shape[1] * groups(net, conv),
+        )
+        if before != after:
+            layers[f"pad{conv.name[-1]}"] = nn.ZeroPad2d((before, after, before, after))
+        padding = before if before == after else 0
+        add(
+            conv.name,
+            nn.Conv2d(
+                reads,
+                conv.kernels,
+                conv.taps,
+                conv.stride,
+                padding,
+                groups=groups(net, conv),
+                device="meta",
+            ),
+        )
+        if conv.lrn:
+            # PyTorch divides alpha by n. To stop at a tower's edge, each passes as its own image.
+            layers[conv.lrn_name] = nn.Sequential(
+                nn.Unflatten(1, (net.towers, conv.kernels // net.towers)),
+                nn.Flatten(0, 1),
+                nn.LocalResponseNorm(net.lrn.n, net.lrn.alpha * net.lrn.n, net.lrn.beta, net.lrn.k),
+                nn.Unflatten(0, (-1, net.towers)),
+                nn.Flatten(1, 2),
+            )
+        if conv.pool:
+            layers[conv.pool_name] = nn.MaxPool2d(net.pool_window, STRIDE)
+    layers["flatten"] = nn.Flatten()
+    for dense in net.denses:
+        if dense.drops_input:
+            layers[f"dropout{dense.name[-1]}"] = nn.Dropout(
+                (description.config or {}).get("model.dropout", 0.5)
+            )
+        add(dense.name, nn.Linear(*weights[dense.name]["kernel"].shape[::-1], device="meta"))
+    model = nn.Sequential(layers).eval()
+    model.metadata = metadata(description)
+    return model
+
+
+def write(description: Description, params: Params, path: Path) -> None:
+    model = build(description, params)
+    with open(path, "wb") as file:
+        require("torch", "torch").save(model, file)
