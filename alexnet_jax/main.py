@@ -12,8 +12,6 @@ from alexnet_jax.errors import UserError
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = arguments.parse(sys.argv[1:] if argv is None else argv)
-    if argv is None:
-        process.restart_with_tuned_allocator()
     process.set_up()
     try:
         # Imported only now, so that --help need not wait for JAX.

@@ -38,6 +38,7 @@ def get_config() -> ConfigDict:
     model.lrn_beta = 0.75
     model.pool_window = 3  # At stride 2, so 3 overlaps and 2 does not.
     model.dropout = 0.5
+    model.inverted_dropout = False  # True scales up in training, not down at test time.
 
     config.input = ConfigDict()  # §2
     config.input.size = 256

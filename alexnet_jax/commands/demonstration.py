@@ -42,7 +42,6 @@ def demonstrate(args: argparse.Namespace) -> int:
                 f"A {Path(path).parent.name} that it has not seen", predictions
             )
     print("\nTo train on your own photos, with a folder for each class:")
-    print(
-        f"  python -m alexnet_jax.main --config {shlex.quote(args.config)} --data PHOTOS --workdir RUN"
-    )
+    config = shlex.quote(args.config)
+    print(f"  python -m alexnet_jax.main --config {config} --data PHOTOS --workdir RUN")
     return 0

@@ -33,5 +33,6 @@ def run(args: argparse.Namespace) -> int:
 def print_scores(scores: Scores) -> None:
     means = scores.means()
     print(
-        f"{scores.images:,} images: top-1 error {means['top1_error']:.2%}, top-5 error {means['top5_error']:.2%}"
+        f"{scores.images:,} images: top-1 error {means['top1_error']:.2%}, "
+        f"top-5 error {means['top5_error']:.2%}"
     )

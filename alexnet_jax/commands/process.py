@@ -1,30 +1,21 @@
 """Settings for the whole process. The commands make them; importing the package never does."""
 
 import contextlib
-import importlib.util
+import ctypes
 import logging
 import os
+import platform
 import resource
 import sys
+import threading
+import time
 import warnings
 from pathlib import Path
 
 from tqdm import tqdm
 
-# XLA frees its working memory after every CPU step, and glibc would hand it back to the kernel, to
-# be faulted in again page by page. The first three settings keep it. The next two stop cached
-# slivers from lodging beside it, which makes the heap grow; the last asks for huge pages.
-ALLOCATOR = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in (
-        "mmap_max=0",
-        f"trim_threshold={1 << 40}",
-        "arena_max=1",
-        "tcache_count=0",
-        "mxfast=0",
-        "hugetlb=1",
-    )
-)
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
+_TRIM_SECONDS = 2
 _OPEN_FILES = 8192
 
 
@@ -34,6 +25,7 @@ class _AboveTheBar(logging.Handler):
 
 
 def set_up() -> None:
+    keep_freed_memory()
     _cache_compilations()
     # Prepared ImageNet has some 330 shards, and macOS allows 256 open files unless asked.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -47,21 +39,28 @@ def set_up() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
 
 
-def restart_with_tuned_allocator() -> None:
-    """Replaces this process by the same command under `ALLOCATOR`, which glibc reads only at start.
+def keep_freed_memory() -> None:
+    """XLA frees its working memory after every CPU step, and glibc would hand it back to the
+    kernel, to be faulted in again page by page. Keeping it makes a step far quicker."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    for option, value in {
+        _M_MMAP_MAX: 0,
+        _M_TRIM_THRESHOLD: -1,
+        _M_ARENA_MAX: 1,
+        _M_MXFAST: 0,
+    }.items():
+        libc.mallopt(option, value)
 
-    Not where the user has tuned the allocator, where JAX has an accelerator's plugin, or where
-    this process is some other program that calls `main`.
-    """
-    tunables, arguments = os.environ.get("GLIBC_TUNABLES", ""), sys.argv[1:]
-    own_command = sys.orig_argv[len(sys.orig_argv) - len(arguments) - 1 :] in (
-        ["alexnet_jax.main", *arguments],
-        sys.argv,
-    )
-    accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    if sys.platform == "linux" and own_command and not accelerator and "malloc" not in tunables:
-        os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, (tunables, ALLOCATOR)))
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    def release_holes() -> None:
+        """Now and then that memory moves, leaving a hole of a gigabyte. At a moment picked
+        by the clock a step is almost always running, so only the holes are given back."""
+        while True:
+            time.sleep(_TRIM_SECONDS)
+            libc.malloc_trim(0)
+
+    threading.Thread(target=release_holes, daemon=True).start()
 
 
 def _cache_compilations() -> None:

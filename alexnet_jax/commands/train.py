@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
 
         return demonstrate(args)
     if args.coordinator or args.distributed:
-        if hosts.join(args.coordinator, args.processes, args.process_id) > 0:
+        process_id = hosts.join(args.coordinator, args.processes, args.process_id)
+        if process_id > 0:  # The lead speaks for all.
             logging.getLogger("alexnet_jax").setLevel(logging.WARNING)
     name = Path(args.data.removeprefix("tfds:")).resolve().name
     train(config, args.data, args.workdir or Path("runs", f"{name}-{Path(args.config).stem}"))

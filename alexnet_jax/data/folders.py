@@ -43,7 +43,8 @@ def split_folders(root: Path) -> tuple[Path | None, Path | None]:
     train, validation = only("train"), only(*_VALIDATION) or only("test")
     others = [folder for folder in folders if folder.name.lower() not in _SPLITS]
     if splits and not (train and validation):
-        if strays := [f.name for f in others if next(listing.images_in(f), None)]:
+        strays = [f.name for f in others if next(listing.images_in(f), None)]
+        if strays:
             raise UserError(
                 f"cannot tell whether {splits[0]} is a split or a class, beside {listed(strays)}: "
                 "put all class folders inside a folder called train"

@@ -1,4 +1,4 @@
-"""ILSVRC-2012 as it is shipped: the two tars with the devkit, unpacked or not, or Kaggle's layout."""
+"""ILSVRC-2012 as shipped: the two tars with the devkit, unpacked or not, or Kaggle's layout."""
 
 import dataclasses
 import logging

@@ -34,7 +34,7 @@ class EpochOrder:
     def indices(self, step: int) -> np.ndarray:
         """The examples [batch_size] of a step, counted from 0; -1 where there is padding.
 
-        An epoch's few spare rows are spread over its steps, so no step rests on a handful of images.
+        An epoch's few spare rows are spread over its steps, so none rests on a handful of images.
         """
         epoch, place = divmod(step, self.steps_per_epoch)
         start, stop = (i * self.images // self.steps_per_epoch for i in (place, place + 1))

@@ -1,4 +1,4 @@
-"""Reading prepared data: images resized once, as raw arrays or JPEGs. docs/data.md has the format."""
+"""Reading prepared data: images resized once, as raw arrays or JPEGs. See docs/data.md."""
 
 import dataclasses
 import json

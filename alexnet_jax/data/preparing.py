@@ -49,7 +49,8 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         "fingerprint": dataset.fingerprint,
     }
     if out.exists() and not prepared.is_prepared(out):
-        if {p.name for p in out.iterdir()} - {files.LOCK, prepared.STARTED + files.PARTIAL}:
+        ours = files.LOCK, prepared.STARTED + files.PARTIAL
+        if any(path.name not in ours for path in out.iterdir()):
             raise UserError(f"{out} is not empty: prepare into a new folder")
     with files.sole_writer(out):
         if _finished_already(out, about):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from alexnet_jax.data.dataset import Examples
+from alexnet_jax.data.dataset import Dataset, Examples
 from alexnet_jax.data.decode import Framing
 from alexnet_jax.data.sources import open_dataset
 from alexnet_jax.errors import UserError, listed
@@ -31,7 +31,7 @@ class Ensemble:
             if net.classes != self.classes:
                 odd = sorted(set(net.classes) ^ set(self.classes)) or ["their order"]
                 raise UserError(
-                    f"the nets of an ensemble must have the same classes; these differ in {listed(odd)}"
+                    f"an ensemble needs the same classes, but these nets differ in {listed(odd)}"
                 )
 
     @property
@@ -57,17 +57,19 @@ class Ensemble:
             yield from results
 
     def validation_set(self, data: str | Path) -> Examples:
-        """A source's validation split, labelled by the nets' classes.
+        return self.validation_of(open_dataset(data, max(f.size for f in self._framings())))
+
+    def validation_of(self, dataset: Dataset) -> Examples:
+        """The validation split, labelled by the nets' classes.
 
         Class folders with no split are scored whole, unless they are what a net was trained on.
         """
-        dataset = open_dataset(data, max(framing.size for framing in self._framings()))
         trained_on = any(net.description.fingerprint == dataset.fingerprint for net in self.nets)
         examples = dataset.unsplit if dataset.unsplit and not trained_on else dataset.validation
         if dataset.held_out and examples is dataset.validation:
-            _log.info("%s has no validation split: scoring the tenth that is held out.", data)
+            _log.info("The data has no validation split: scoring the tenth that is held out.")
         if not examples:
-            raise UserError(f"{data} has no validation images")
+            raise UserError("the data has no validation images")
         return examples.labelled_by(self.classes, "the run")
 
     def classify(

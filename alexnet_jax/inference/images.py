@@ -48,6 +48,6 @@ def _picture(image: ImageLike) -> Picture:
         or array.ndim < 2
     ):
         raise UserError(
-            f"an image array must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}"
+            f"an image array must be uint8 [H, W, 3], not {array.dtype} {list(array.shape)}"
         )
     return array if array.shape[2:] == (3,) else Image.fromarray(array)

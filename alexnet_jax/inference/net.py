@@ -58,7 +58,8 @@ class Net:
     step: int
 
     def __repr__(self) -> str:
-        return f"Net({self.description.architecture.name}, {len(self.classes)} classes, step {self.step})"
+        name = self.description.architecture.name
+        return f"Net({name}, {len(self.classes)} classes, step {self.step})"
 
     @property
     def module(self) -> AlexNet:

@@ -40,7 +40,9 @@ def read(path: Path, class_file: Path | None = None) -> tuple[Description, Param
         raise UserError(
             f"{path} is not torchvision's AlexNet: it differs in the keys {listed(odd)}"
         )
-    net = Architecture.from_table("torchvision", tensors["classifier.6.bias"].size)
+    net = Architecture.from_table(
+        "torchvision", tensors["classifier.6.bias"].size, inverted_dropout=True
+    )
     params = {}
     for layer, (*taps, inputs, outputs), _, _ in net.shapes():
         kernel, bias = (
@@ -81,7 +83,8 @@ def _listed_classes(path: Path, count: int) -> tuple[tuple[str, ...], dict[str, 
         classes.append(match[1] if match else line)
     if len(classes) != count or len(set(classes)) != count:
         raise UserError(
-            f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, but the net has {count}"
+            f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, "
+            f"but the net has {count}"
         )
     return tuple(classes), names
 

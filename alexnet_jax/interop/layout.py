@@ -12,10 +12,10 @@ def groups(net: Architecture, conv: Conv) -> int:
 
 
 def to_channels_first(net: Architecture, params: Params) -> Params:
-    """Kernels become [out, in, taps, taps] and [units, inputs]."""
-    converted = {}
+    """Kernels become [out, in, taps, taps] and [units, inputs], and take in dropout's scale."""
+    converted, scales = {}, {dense.name: net.input_scale(dense) for dense in net.denses}
     for name, (view, order) in _orders(net).items():
-        kernel = np.asarray(params[name]["kernel"])
+        kernel = np.asarray(params[name]["kernel"]) * scales.get(name, 1)
         moved = kernel.reshape(view).transpose(order)
         moved = moved.reshape(len(moved), -1) if kernel.ndim == 2 else moved
         converted[name] = {
@@ -26,6 +26,7 @@ def to_channels_first(net: Architecture, params: Params) -> Params:
 
 
 def from_channels_first(net: Architecture, params: Params) -> Params:
+    """For a net with inverted dropout, which has no scale."""
     converted, shapes = {}, net.weight_shapes()
     for name, (view, order) in _orders(net).items():
         moved = (

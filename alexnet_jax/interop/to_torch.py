@@ -1,4 +1,4 @@
-"""A net as a `torch.nn.Sequential` of PyTorch's own modules, so that it loads without this package."""
+"""A net as a `torch.nn.Sequential` of PyTorch's own modules, which loads without ours."""
 
 import collections
 from pathlib import Path
@@ -60,9 +60,7 @@ def build(description: Description, params: Params) -> Any:
     layers["flatten"] = nn.Flatten()
     for dense in net.denses:
         if dense.drops_input:
-            layers[f"dropout{dense.name[-1]}"] = nn.Dropout(
-                (description.config or {}).get("model.dropout", 0.5)
-            )
+            layers[f"dropout{dense.name[-1]}"] = nn.Dropout(net.dropout)
         add(dense.name, nn.Linear(*weights[dense.name]["kernel"].shape[::-1], device="meta"))
     model = nn.Sequential(layers).eval()
     model.metadata = metadata(description)

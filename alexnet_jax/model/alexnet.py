@@ -31,7 +31,6 @@ class AlexNet(nn.Module):
 
     Attributes:
         architecture: The layer table.
-        dropout: The share of inputs dropped in training, where the table says so.
         dtype: What the layers compute in. Weights and logits are always float32.
         initial: How `init` draws the weights.
         split: The sizes of the mesh axes, when called under `jax.shard_map`.
@@ -39,7 +38,6 @@ class AlexNet(nn.Module):
     """
 
     architecture: Architecture
-    dropout: float = 0.5
     dtype: Any = jnp.float32
     initial: Initial = Initial()
     split: Split = Split()
@@ -78,7 +76,7 @@ class AlexNet(nn.Module):
             kernels, biases = (jnp.split(w, here, -1) for w in self._weights(conv.name, shape))
             results = []
             for x, kernel, bias in zip(towers, kernels, biases, strict=True):
-                layer = functools.partial(_conv_layer, net, conv, ops, keep, kernel, bias)
+                layer = functools.partial(conv_layer, net, conv, ops, keep, kernel, bias)
                 results.append(ops.over_images(layer, x) if conv is net.convs[0] else layer(x))
 
             towers, kept = (list(part) for part in zip(*results, strict=True))
@@ -97,7 +95,7 @@ class AlexNet(nn.Module):
         for dense in net.denses:
             if dense.drops_input:
                 # Every device has the same array and key here, so the mesh cannot change the mask.
-                x = nn.Dropout(self.dropout, deterministic=not train)(x)
+                x = nn.Dropout(net.dropout, deterministic=not train)(x) * net.input_scale(dense)
             kernel, bias = self._weights(dense.name, (x.shape[-1], split.share(dense.units, EVERY)))
             x = ops.dense(x, kernel) + bias[None]
             x = split.all_gather(x, EVERY, -1)[:, : dense.units]  # All units, less any padding.
@@ -115,7 +113,7 @@ class AlexNet(nn.Module):
         return self.ops or ops_for(jax.default_backend())
 
 
-def _conv_layer(
+def conv_layer(
     net: Architecture,
     conv: Conv,
     ops: Ops,

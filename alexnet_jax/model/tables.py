@@ -123,6 +123,10 @@ class Architecture:
     activation: str = "relu"
     lrn: LRN = LRN()
     pool_window: int = 3
+    dropout: float = 0.5
+    # The paper (§4.2) scales a layer's inputs down at test time; later libraries scale them up in
+    # training instead, which makes the same rate take far larger steps.
+    inverted_dropout: bool = False
 
     @classmethod
     def from_table(
@@ -156,6 +160,10 @@ class Architecture:
     def with_classes(self, classes: int) -> "Architecture":
         last = dataclasses.replace(self.denses[-1], units=classes)
         return dataclasses.replace(self, denses=(*self.denses[:-1], last))
+
+    def input_scale(self, dense: Dense) -> float:
+        """What the layer's inputs are multiplied by, besides any inverted dropout."""
+        return 1 - self.dropout if dense.drops_input and not self.inverted_dropout else 1.0
 
     @property
     def classes(self) -> int:

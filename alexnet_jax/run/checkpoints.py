@@ -1,7 +1,8 @@
 """Checkpoints, through Orbax: `checkpoints/<step>/{params/, optimizer/, checkpoint.json}`.
 
 The net is small enough for any host to hold, so a checkpoint has whole NumPy arrays and no trace
-of the mesh that wrote it. It is written under another name and renamed: if it is there, it is whole.
+of the mesh that wrote it. It is written under another name and then renamed, so it is
+either whole or absent.
 """
 
 import concurrent.futures

@@ -30,7 +30,6 @@ _log = logging.getLogger(__name__)
 
 # A run cannot go on with other values of these: they say what its weights and its steps mean.
 _FIXED = ("seed", "batch_size", "model.", "input.", "init.freeze")
-_FREE = ("model.dropout",)
 _MIDDLE, _BIASED = ("conv3", "conv4", "conv5"), ("conv2", "conv4", "conv5", "fc6", "fc7")
 
 
@@ -45,6 +44,8 @@ def architecture_of(config: ConfigDict, classes: int) -> Architecture:
         activation=model.activation,
         lrn=LRN(model.lrn_k, model.lrn_n, model.lrn_alpha, model.lrn_beta),
         pool_window=model.pool_window,
+        dropout=model.dropout,
+        inverted_dropout=model.inverted_dropout,
     )
     for shapes in architecture.shapes():
         if min(shapes.output) < 1:
@@ -93,7 +94,7 @@ def describe_resumed(
     changes = {
         name: f"{name} was {before.config[name]!r} and is now {now[name]!r}" for name in changed
     }
-    if fixed := [name for name in changed if name.startswith(_FIXED) and name not in _FREE]:
+    if fixed := [name for name in changed if name.startswith(_FIXED)]:
         raise refusal(listed(changes[name] for name in fixed))
     if bool(before.config["init.run"]) != bool(config.init.run):
         raise refusal(changes["init.run"])
@@ -122,7 +123,6 @@ def recipe_of(config: ConfigDict, description: Description, mesh: Mesh) -> Recip
     architecture, platform = description.architecture, platform_of(mesh)
     model = AlexNet(
         architecture,
-        config.model.dropout,
         precision_of(config, platform),
         _initial(config, architecture),
         split_of(mesh),

@@ -15,7 +15,7 @@ class Request:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[Request]:
-    """Notes signals in the `Request`, and acts on it on the way out. A second Ctrl-C acts at once."""
+    """Notes a signal, and acts on it on the way out. A second Ctrl-C acts at once."""
     request = Request()
 
     def note(number: int, _: FrameType | None) -> None:

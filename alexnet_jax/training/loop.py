@@ -177,7 +177,8 @@ class Loop:
         means = total.means()
         if not math.isfinite(means["loss"]):
             raise UserError(
-                f"the validation loss is not finite at step {progress.step}; nothing was saved from it"
+                f"the validation loss is not finite at step {progress.step}; "
+                "nothing was saved from it"
             )
 
         before, error = progress.plateau, means["top1_error"]

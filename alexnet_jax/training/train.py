@@ -168,7 +168,8 @@ def _feed(config: ConfigDict, dataset: Dataset, recipe: Recipe, mesh: Mesh) -> F
 def _advice(data: str | Path, dataset: Dataset, recipe: Recipe) -> str:
     if dataset.size:
         return "The raw format of `alexnet prepare`, on a local disk, is the quickest to read."
-    command = f"alexnet prepare --data {shlex.quote(str(data))} --size {recipe.preprocessing.framing.size}"
+    size = recipe.preprocessing.framing.size
+    command = f"alexnet prepare --data {shlex.quote(str(data))} --size {size}"
     return f"Resize once with `{command} --out DIR`, and carry on with --data DIR."
 
 

@@ -1,0 +1,59 @@
+"""`alexnet report`"""
+
+import argparse
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+
+from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.errors import UserError
+from alexnet_jax.figures import of_data, of_run, page
+from alexnet_jax.inference.ensemble import Ensemble
+from alexnet_jax.inference.net import Net, load
+from alexnet_jax.run.metrics import read_metrics
+from alexnet_jax.run.weights import locate
+
+_log = logging.getLogger(__name__)
+
+
+def run(args: argparse.Namespace) -> int:
+    out, folder = args.out, locate(args.checkpoint)[0]
+    earlier = (out / page.PAGE).exists() and b'id="kernels"' in (out / page.PAGE).read_bytes()
+    if not earlier and any(path.suffix in (".png", ".html") for path in out.glob("*")):
+        raise UserError(
+            f"{out} has pictures or pages that are not a report's: choose another folder"
+        )
+    net = load(args.checkpoint, args.step)
+    architecture = net.description.architecture
+    summary = (
+        f"The {architecture.name} net at step {net.step:,}: "
+        f"{len(net.classes):,} classes, {architecture.parameter_count:,} parameters."
+    )
+    with matplotlib.rc_context(page.STYLE):
+        sections = list(_sections(net, folder, args.data))
+        out.mkdir(parents=True, exist_ok=True)
+        page.write_page(out, f"AlexNet: {folder.resolve().name}", summary, sections)
+    _log.info("Open %s in a browser.", out / page.PAGE)
+    return 0
+
+
+def _sections(net: Net, folder: Path, data: str | None) -> Iterator[page.Section]:
+    architecture = net.description.architecture
+    yield of_run.kernels(architecture, np.asarray(net.params["conv1"]["kernel"]))
+    yield of_run.split(architecture)
+    if rows := read_metrics(folder):
+        yield of_run.curves(rows)
+    if data is None:
+        return
+    dataset = open_dataset(data, net.description.preprocessing.framing.size)
+    validation = Ensemble([net]).validation_of(dataset)
+    photos, files = of_data.sample_photos(net, validation)
+    yield of_data.top_five(net, photos, files)
+    if dataset.train and validation.rows is dataset.validation.rows:
+        yield of_data.neighbours(net, photos, dataset.train)
+    yield of_data.confusion(net, validation)
+    if net.description.config:
+        yield of_data.augmentation(net, photos.images[0])

@@ -1,0 +1,105 @@
+"""The figures that need only the run folder."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from alexnet_jax.figures.page import TOWER_COLOURS, Section
+from alexnet_jax.model.tables import Architecture, Conv
+
+_KERNELS_IN_A_ROW = 16
+
+
+def colour_selectivity(kernels: np.ndarray) -> np.ndarray:
+    """For each of [taps, taps, 3, kernels], the share of its energy that grey images miss."""
+    grey = kernels.mean(2, keepdims=True)
+    energy = np.maximum((kernels**2).sum((0, 1, 2)), 1e-30)
+    return np.asarray(((kernels - grey) ** 2).sum((0, 1, 2)) / energy)
+
+
+def kernels(net: Architecture, weights: np.ndarray) -> Section:
+    """The paper's Figure 3."""
+    towers = np.split(weights, net.towers, -1)
+    rows = -(-towers[0].shape[-1] // _KERNELS_IN_A_ROW)
+    figure = Figure(figsize=(9, net.towers * (0.56 * rows + 0.35)))
+    for number, (tower, (axes,)) in enumerate(
+        zip(towers, figure.subplots(net.towers, squeeze=False), strict=True)
+    ):
+        step = len(tower) + 1
+        sheet = np.ones((rows * step - 1, _KERNELS_IN_A_ROW * step - 1, 3))
+        for i, kernel in enumerate(np.moveaxis(tower, -1, 0)):
+            top, left = (step * place for place in divmod(i, _KERNELS_IN_A_ROW))
+            sheet[top : top + step - 1, left : left + step - 1] = 0.5 + 0.5 * kernel / max(
+                abs(kernel).max(), 1e-30
+            )
+        axes.imshow(sheet, interpolation="nearest")
+        axes.set_title(
+            f"Tower {number}: colour selectivity {colour_selectivity(tower).mean():.2f}",
+            color=TOWER_COLOURS[number],
+        )
+        axes.axis("off")
+    caption = (
+        "Each kernel is scaled to its own range. Colour selectivity is the mean share of a "
+        "kernel's energy that a grey image cannot excite: 0 for a colour-blind tower, "
+        "about 0.67 for random weights."
+    )
+    return Section("kernels", "The first layer's kernels", caption, figure)
+
+
+def curves(rows: list[dict[str, Any]]) -> Section:
+    figure = Figure(figsize=(9, 3))
+    panels = {
+        "Loss": {"loss": "training", "val_loss": "validation"},
+        "Error": {
+            "train_top1_error": "training top-1",
+            "val_top1_error": "validation top-1",
+            "val_top5_error": "validation top-5",
+        },
+        "Learning rate": {"learning_rate": "rate"},
+    }
+    for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        for key, label in lines.items():
+            steps, values = (
+                np.array([(row["step"], row[key]) for row in rows if key in row]).reshape(-1, 2).T
+            )
+            axes.plot(
+                steps, values, ".-" if key.startswith("val") else "-", label=label, linewidth=1
+            )
+        axes.set(title=title, xlabel="step", ylim=(0, None))
+        if len(lines) > 1:
+            axes.legend(frameon=False)
+    return Section(
+        "curves", "Training", "Training's figures are with dropout and augmentation on.", figure
+    )
+
+
+def split(net: Architecture) -> Section:
+    """The paper's Figure 2, as it lies on two devices."""
+    figure = Figure(figsize=(9, 1.2 * net.towers + 0.4))
+    axes = figure.subplots()
+    for column, (layer, _, _, (*pixels, channels)) in enumerate(net.shapes()):
+        gathers = not isinstance(layer, Conv) or layer.cross_connected
+        for tower in range(net.towers):
+            own = len(np.array_split(np.arange(channels), net.towers)[tower])
+            box = {"boxstyle": "round,pad=0.4", "facecolor": TOWER_COLOURS[tower], "linewidth": 0}
+            label = f"{layer.name}\n{'×'.join(map(str, [*pixels, own]))}"
+            axes.text(
+                column, -tower, label, ha="center", va="center", color="white", size=8, bbox=box
+            )
+            for source in (range(net.towers) if gathers else [tower]) if column else ():
+                axes.plot(
+                    [column - 0.7, column - 0.3], [-source, -tower], color="#4a5568", linewidth=1
+                )
+        if gathers and net.towers > 1:
+            axes.text(column - 0.5, 0.35, "all-gather", ha="center", size=8, color="#4a5568")
+    axes.set(xlim=(-0.5, len(net.layer_names) - 0.5), ylim=(0.6 - net.towers, 0.55))
+    axes.set_yticks(-np.arange(net.towers), [f"device {tower}" for tower in range(net.towers)])
+    axes.tick_params(length=0, labelbottom=False)
+    axes.set_frame_on(False)
+    caption = "Each box is a layer's output on one device. " + (
+        "Where lines cross, the towers exchange activations; weights never move."
+        if net.towers > 1
+        else "This net has one tower, so more devices share the batch."
+    )
+    return Section("split", "The net on the mesh", caption, figure)

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# The correctness tests, then the training benchmark beside PyTorch, sized for ten minutes on a GPU
+# host that has JAX and PyTorch but no network. From the checkout:
+#   benchmarks/gpu.sh download wheels 3.12   # Where there is a network, for the host's Python.
+#   benchmarks/gpu.sh run wheels             # On the host. Without a GPU it runs on the CPU.
+set -euo pipefail
+
+python=${PYTHON:-python3}
+wheels=${2:?usage: benchmarks/gpu.sh download WHEELS PYTHON_VERSION | run WHEELS}
+# What training and these tests import. JAX, NumPy and SciPy are the host's own.
+needs=(flax optax orbax-checkpoint grain ml-collections pillow simplejpeg opencv-python-headless
+  tensorboardx tqdm safetensors pytest hypothesis)
+
+if [[ $1 == download ]]; then
+  platforms=()
+  for tag in manylinux_2_{28,27,24,17}_x86_64 manylinux2014_x86_64; do platforms+=(--platform "$tag"); done
+  "$python" -m pip download --quiet --dest "$wheels" --only-binary :all: "${platforms[@]}" \
+    --python-version "${3:?give the Python version of the host}" "jax==${JAX_VERSION:-0.11}.*" "${needs[@]}"
+  rm "$wheels"/{jax,jaxlib,numpy,scipy,ml_dtypes,opt_einsum}-*.whl
+  exit
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+"$python" -m pip install --quiet --no-index --no-deps --target "$scratch/site" "$wheels"/*.whl
+export PYTHONPATH="$PWD:$scratch/site" XLA_PYTHON_CLIENT_PREALLOCATE=false
+
+if "$python" -c 'import jax, sys; print(jax.devices()); sys.exit(jax.default_backend() == "cpu")'; then
+  size=(--steps 300 --log-every 10) images=2000
+else
+  size=(--steps 3) images=150
+fi
+
+status=0
+"$python" -m pytest -q tests/ops tests/model tests/training/test_train.py \
+  -k 'not test_train.py or loss_falls or dispatch or bfloat16 or every_mesh' || status=$?
+
+"$python" -c 'import pathlib, sys; from alexnet_jax.data.shapes import write_shapes
+write_shapes(pathlib.Path(sys.argv[1]), int(sys.argv[2]), 4)' "$scratch/shapes" "$images"
+"$python" -m alexnet_jax.main prepare --data "$scratch/shapes" --out "$scratch/raw" --format raw
+"$python" -m benchmarks --only training --data "$scratch/raw" --rounds 1 "${size[@]}"
+exit "$status"

@@ -1,0 +1,54 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+os.environ["JAX_NUM_CPU_DEVICES"] = "8"  # Before JAX is imported.
+
+from tests import making
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=30
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """One cache for this process and the commands that it starts, apart from the user's own."""
+    import jax
+
+    cache = str(tmp_path_factory.mktemp("compiled"))
+    os.environ |= {"JAX_COMPILATION_CACHE_DIR": cache, "XDG_CACHE_HOME": cache}
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes, with 42 training and 9 validation images."""
+    return making.class_folders(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory, photos):
+    """A tiny net, trained for eight steps. Tests must not change it."""
+    return making.train(photos, tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture(scope="session")
+def public():
+    if "ALEXNET_TEST_DATA" not in os.environ:
+        pytest.skip("ALEXNET_TEST_DATA does not name the folder of public test files")
+    return Path(os.environ["ALEXNET_TEST_DATA"])
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A file system of 16 MB."""
+    (disk := tmp_path / "disk").mkdir()
+    if making.execute(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a small file system needs root on Linux")
+    yield disk
+    making.execute(["umount", "--lazy", disk])

@@ -1,0 +1,87 @@
+import json
+import os
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from alexnet_jax import UserError
+from alexnet_jax.figures import of_data
+from alexnet_jax.figures.of_run import colour_selectivity
+from tests import making
+
+AWKWARD = ["<script>document.title='x'", '$\\frac$ & "a"', "owl's"]
+_PROBE = """<script>onload = () => document.body.append("drawn " + [...document.images].filter(
+    image => image.naturalWidth).length + ", scripts " + document.scripts.length)</script>"""
+
+
+@pytest.fixture(scope="module")
+def report(run, photos, tmp_path_factory):
+    root = tmp_path_factory.mktemp("report")
+    copy, data = shutil.copytree(run, root / "<b>run"), shutil.copytree(photos, root / "data")
+    about = json.loads((copy / "run.json").read_text())
+    about["names"] = dict(zip(about["classes"], AWKWARD, strict=True))
+    (copy / "run.json").write_text(json.dumps(about))
+    for path in data.glob("val/*/*"):
+        path.rename(path.with_name(f"<script>&{path.name}"))
+    making.call("report", "--checkpoint", copy, "--data", data, "--out", root / "out")
+    return root / "out"
+
+
+def test_the_page_holds_every_picture_and_names_stay_text(report):
+    page = (report / "index.html").read_text()
+    assert (
+        len(list(report.glob("*.png")))
+        == page.count('src="data:image/png')
+        == page.count("src=")
+        == 7
+    )
+    assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;00.jpg" in page
+
+
+def test_a_browser_draws_it(report, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no chromium on PATH")
+    (tmp_path / "page.html").write_text((report / "index.html").read_text() + _PROBE)
+    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    quiet += [
+        "--disable-component-update",
+        "--disable-sync",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    quiet += ["--no-sandbox"] * (os.geteuid() == 0)
+    line = [
+        browser,
+        "--headless",
+        *quiet,
+        f"--user-data-dir={tmp_path}/profile",
+        "--dump-dom",
+        (tmp_path / "page.html").as_uri(),
+    ]
+    assert re.findall(r"drawn (\d+), scripts (\d+)", making.execute(line).stdout) == [("7", "1")]
+
+
+def test_without_data_it_draws_what_needs_none_and_spares_other_files(run, tmp_path):
+    for _ in range(2):
+        making.call("report", "--checkpoint", run, "--out", tmp_path)
+    assert sorted(path.stem for path in tmp_path.iterdir()) == [
+        "curves",
+        "index",
+        "kernels",
+        "split",
+    ]
+    (tmp_path / "index.html").write_text("my own site")
+    with pytest.raises(UserError, match="not a report's"):
+        making.call("report", "--checkpoint", run, "--out", tmp_path)
+
+
+def test_many_classes_get_their_most_confused_pairs(run, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(of_data, "_MOST_IN_A_MATRIX", 2)
+    making.call("report", "--checkpoint", run, "--data", photos / "val", "--out", tmp_path)
+    assert "most confused pairs" in (tmp_path / "index.html").read_text()
+
+
+def test_colour_selectivity_is_zero_for_grey_and_one_for_opponent_colours():
+    kernels = np.array([[1, 1, 1], [1, -1, 0], [1, 0, 0]], float).T.reshape(1, 1, 3, 3)
+    assert colour_selectivity(kernels) == pytest.approx([0, 1, 2 / 3])

@@ -1,0 +1,106 @@
+"""Small pictures, data sets and runs for the tests, and ways to run the command."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import alexnet_jax
+
+ROOT = Path(__file__).parent.parent
+COLOURS = {"cat": (200, 60, 60), "dog": (60, 200, 60), "owl": (60, 60, 200)}
+# The paper's table at a tenth of its width, on 64-pixel crops: four steps an epoch on `photos`.
+TINY = {
+    "batch_size": 12,
+    "epochs": 2,
+    "log_every": 1,
+    "precision": "float32",
+    "model.width": 0.1,
+    "input.size": 72,
+    "input.crop": 64,
+    "input.scale": True,
+    "init.scheme": "he",
+    "optimizer.learning_rate": 0.02,
+}
+TINY_FLAGS = [f"--config.{name}={value}" for name, value in TINY.items()]
+
+
+def picture(seed, size=(96, 80), colour=(128, 128, 128)):
+    """Smooth blotches around a colour."""
+    blotches = np.random.default_rng(seed).integers(-55, 56, (5, 5, 3)) + colour
+    return Image.fromarray(blotches.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
+
+
+def class_folders(root, counts=(("train", 14), ("val", 3)), colours=COLOURS):
+    seed = 0
+    for split, count in counts:
+        for name, colour in colours.items():
+            (root / split / name).mkdir(parents=True)
+            for number in range(count):
+                seed += 1
+                picture(seed, colour=colour).save(
+                    root / split / name / f"{number:02d}.jpg", quality=95
+                )
+    return root
+
+
+def train(data, run, changes=None):
+    alexnet_jax.train(alexnet_jax.load_config("default", TINY | (changes or {})), data, run)
+    return run
+
+
+def rows(run):
+    """The metrics, without the one that depends on the clock."""
+    lines = (run / "metrics.jsonl").read_text().splitlines()
+    return [
+        {k: v for k, v in json.loads(line).items() if k != "images_per_second"} for line in lines
+    ]
+
+
+def losses(run):
+    return [row["loss"] for row in rows(run) if "loss" in row]
+
+
+def weights(run):
+    """The latest weights, as one vector."""
+    params = alexnet_jax.load(run, "latest").params
+    return np.concatenate([np.ravel(w) for layer in params.values() for w in layer.values()])
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def relative_error(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    return np.linalg.norm(np.asarray(actual, np.float64) - expected) / np.linalg.norm(expected)
+
+
+def environment(**more):
+    """As a user has it: with no number of devices chosen."""
+    kept = {name: value for name, value in os.environ.items() if name != "JAX_NUM_CPU_DEVICES"}
+    path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+    return kept | {"PYTHON": sys.executable, "PYTHONPATH": path} | more
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "alexnet_jax.main", *map(str, arguments)]
+
+
+def execute(line, **options):
+    options = {"env": environment(), "timeout": 300} | options
+    return subprocess.run(list(map(str, line)), capture_output=True, text=True, **options)
+
+
+def call(*arguments):
+    """Runs a command in this process, where an error is an exception."""
+    import importlib
+
+    from alexnet_jax.commands.arguments import parse
+
+    args = parse(list(map(str, arguments)))
+    return importlib.import_module(f"alexnet_jax.commands.{args.module}").run(args)

@@ -1,0 +1,110 @@
+import sys
+
+import pytest
+
+import alexnet_jax
+from alexnet_jax import UserError
+from alexnet_jax.config import PRESETS, check
+from alexnet_jax.parallel.axes import Split
+from alexnet_jax.parallel.mesh import planned_split
+from tests import making
+from tests.making import call
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "nowhere"], "'nowhere' does not exist"),
+        (["--data", ""], "'' does not exist"),
+        (["--config.batchsize=3"], "unknown config field 'batchsize'; did you mean batch_size"),
+        (["--config.epochs", "many"], "epochs takes a value like 90"),
+        (["--config.model.activation=gelu"], "must be one of relu, tanh"),
+        (["--config.log_every=0"], "log_every must be above 0"),
+        (["--config.optimizer.learning_rate=nan"], "at least 0"),
+        (["--config.input.crop=30"], "crop is too small"),
+        (["--config=defualt"], "no config file or preset 'defualt'"),
+        (["--config.mesh.data=3"], "batch_size 128 is not divisible"),
+        (["--config.mesh.data=128"], "needs 256 devices"),
+        (["--config.mesh.model=4"], "at most two towers"),
+        (["--processes=2"], "go together"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_compiled_or_written(
+    photos, tmp_path, flags, message
+):
+    with pytest.raises(UserError, match=message):
+        call("--data", photos, "--workdir", tmp_path / "run", *flags)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_mistake_is_one_line_and_a_failing_exit(tmp_path):
+    result = making.execute(making.command_line("--data", "nowhere"), cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == "error: the data folder 'nowhere' does not exist\n"
+
+
+@pytest.mark.parametrize(
+    ("asked", "towers", "devices", "expected"),
+    [
+        ((0, 0), 2, None, (1, 2)),
+        ((0, 1), 2, None, (1, 1)),
+        ((0, 0), 1, None, (2, 1)),
+        ((2, 2), 1, None, (4, 1)),
+        ((0, 0), 2, 1, (1, 1)),
+        ((0, 0), 2, 8, (4, 2)),
+        ((8, 0), 2, 8, (8, 1)),
+        ((0, 0), 2, 6, (2, 2)),
+    ],
+)
+def test_the_mesh_fits_the_hardware(asked, towers, devices, expected):
+    assert planned_split(*asked, towers, 128, devices) == Split(*expected)
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.py")))
+def test_every_preset_is_sound(preset, capsys):
+    check(alexnet_jax.load_config(preset))
+    assert call("summary", "--config", preset) == 0 and "conv3" in capsys.readouterr().out
+
+
+def test_summary_gives_the_papers_totals(capsys):
+    call(
+        "summary",
+        "--config",
+        making.ROOT / "configs/default.py",
+        "--config.mesh.model=2",
+        "--config.mesh.data=1",
+    )
+    total = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("Total"))
+    assert total.split() == ["Total", "60,965,224", "724,406,816", "30,482,612"]
+
+
+def test_without_data_it_demonstrates(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert call(*making.TINY_FLAGS, "--config.epochs=1") == 0
+    output, losses = capsys.readouterr().out, making.losses(tmp_path / "runs/demonstration-default")
+    assert "96 images: top-1 error" in output and "--data PHOTOS" in output
+    assert losses[-1] < losses[0] / 2
+
+
+_IMPORTS = """
+import logging, os, signal, sys
+import alexnet_jax.main
+assert "jax" not in sys.modules and "numpy" not in sys.modules
+import jax
+
+def state():
+    ours = {k: v for k, v in os.environ.items() if k.startswith(("JAX", "XLA", "MALLOC"))}
+    flags = [jax.config.values[n] for n in ("jax_num_cpu_devices", "jax_compilation_cache_dir")]
+    return ours, flags, signal.getsignal(signal.SIGTERM), logging.root.handlers[:]
+
+before = state()
+for name in alexnet_jax.__all__:
+    getattr(alexnet_jax, name)
+assert state() == before and not {"torch", "tensorflow", "onnx"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # Fails once JAX has made its devices.
+"""
+
+
+def test_importing_is_lazy_and_changes_nothing():
+    result = making.execute([sys.executable, "-c", _IMPORTS])
+    assert result.returncode == 0, result.stderr
