@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.measuring import Finished, alexnet, compare, module, timed
 
-_IMAGES, _SECONDS = 512, 2.0
+_IMAGES, _SECONDS = 1024, 2.0
 _PEER_BATCHES = (32, 128)
 Runner = Callable[[np.ndarray], np.ndarray]
 

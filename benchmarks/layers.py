@@ -57,9 +57,9 @@ def main() -> None:
         ) -> jax.Array:
             if not isinstance(layer, Conv):
                 return jnp.sum(jax.nn.relu(ops.dense(x, kernel) + bias) ** 2)
-            apply = functools.partial(conv_layer, net, layer, ops, (), kernel, bias)
+            apply = functools.partial(conv_layer, net, layer, ops, 1, (), kernel, bias)
             return jnp.sum(
-                (ops.over_images(apply, x) if layer is net.convs[0] else apply(x))[0] ** 2
+                (ops.over_images(apply, x, False) if layer is net.convs[0] else apply(x))[0][0] ** 2
             )
 
         seconds = _seconds(jax.grad(loss, (0, 1) if first else (0, 1, 2)), kernel, bias, x)

@@ -19,10 +19,17 @@ def test_the_examples_run(photos, tmp_path, monkeypatch):
     making.picture(0).save(tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
     load_config = alexnet_jax.load_config
-    monkeypatch.setattr(alexnet_jax, "load_config", lambda name, more=None: load_config(name, making.TINY | more if more else None), raising=False)
+    monkeypatch.setattr(
+        alexnet_jax,
+        "load_config",
+        lambda name, more=None: load_config(name, making.TINY | more if more else None),
+        raising=False,
+    )
     names, ran = {}, 0
     for page in PAGES:
-        for language, code in re.findall(r"```(sh|python)\n(.*?)```", (making.ROOT / page).read_text(), re.DOTALL):
+        for language, code in re.findall(
+            r"```(sh|python)\n(.*?)```", (making.ROOT / page).read_text(), re.DOTALL
+        ):
             if "torch" in code and not importlib.util.find_spec("torch"):
                 continue
             ran += 1
@@ -32,7 +39,10 @@ def test_the_examples_run(photos, tmp_path, monkeypatch):
             for line in code.replace("\\\n", "").splitlines():
                 program, *arguments = shlex.split(line, comments=True)
                 trains = arguments[0].startswith("-")
-                assert program == "alexnet" and making.call(*arguments, *making.TINY_FLAGS * trains) == 0
+                assert (
+                    program == "alexnet"
+                    and making.call(*arguments, *making.TINY_FLAGS * trains) == 0
+                )
     assert ran >= 12 and names["saliency"].shape == (64, 64) and names["saliency"].any()
     assert names["similarity"].diagonal() == pytest.approx(1)
 

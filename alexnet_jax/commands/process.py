@@ -15,7 +15,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
-_TRIM_SECONDS = 2
+_TRIM_ABOVE_BYTES, _TRIM_SECONDS = 4.4e9, 1
 _OPEN_FILES = 8192
 
 
@@ -37,6 +37,13 @@ def set_up() -> None:
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+    sys.unraisablehook = _unless_orbax_gave_up
+
+
+def _unless_orbax_gave_up(unraisable: "sys.UnraisableHookArgs") -> None:
+    """When one of Orbax's writes fails, the others end on a closed loop. That is no news."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
 
 
 def keep_freed_memory() -> None:
@@ -58,7 +65,9 @@ def keep_freed_memory() -> None:
         by the clock a step is almost always running, so only the holes are given back."""
         while True:
             time.sleep(_TRIM_SECONDS)
-            libc.malloc_trim(0)
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            if pages * resource.getpagesize() > _TRIM_ABOVE_BYTES:
+                libc.malloc_trim(0)
 
     threading.Thread(target=release_holes, daemon=True).start()
 

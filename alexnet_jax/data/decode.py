@@ -14,6 +14,7 @@ from alexnet_jax.errors import UserError
 MAX_PIXELS = 160_000_000
 MAX_BYTES = 1 << 30
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_MAX_ASPECT = 64
 _TOO_MANY_PIXELS = f"more than the limit of {MAX_PIXELS:,} pixels"
 
 Picture = bytes | Image.Image | np.ndarray
@@ -125,15 +126,12 @@ def _square(pixels: np.ndarray, size: int) -> np.ndarray:
 
 def _like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:
     side = min(pixels.shape[:2])
-
-    def span(length: int) -> tuple[float, float]:
-        """Where, along one side of the original, torchvision's central square lies."""
-        resized = int(size * length / side)
-        start = round((resized - size) / 2)
-        return start * length / resized, (start + size) * length / resized
-
-    (top, bottom), (left, right) = span(pixels.shape[0]), span(pixels.shape[1])
-    image = Image.fromarray(np.ascontiguousarray(pixels))
-    return np.asarray(
-        image.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+    # Only a sliver of an image is trimmed here, which would be scaled up to a vast one.
+    top, left = (max(0, length - _MAX_ASPECT * side) // 2 for length in pixels.shape[:2])
+    pixels = pixels[top : len(pixels) - top, left : pixels.shape[1] - left]
+    height, width = (int(size * length / side) for length in pixels.shape[:2])
+    image = Image.fromarray(np.ascontiguousarray(pixels)).resize(
+        (width, height), Image.Resampling.BILINEAR
     )
+    top, left = round((height - size) / 2), round((width - size) / 2)
+    return np.asarray(image.crop((left, top, left + size, top + size)))

@@ -13,18 +13,18 @@ from alexnet_jax.data import pipeline
 from alexnet_jax.data.preprocessing import centre_crop, ten_crops
 from alexnet_jax.errors import UserError
 from alexnet_jax.inference import images as inputs
+from alexnet_jax.inference.engine import BATCH_SIZES, Engine
 from alexnet_jax.inference.images import Images
 from alexnet_jax.inference.readout import Readout
 from alexnet_jax.model.alexnet import AlexNet, Params
+from alexnet_jax.parallel.mesh import inference_devices
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import Choice, read_weights
 
 Result = TypeVar("Result")
 
-# Any number of images is cut and padded to these, so few shapes are ever compiled.
-_BATCH_SIZES = (1, 4, 16, 32, 64, 128)
-BATCH_SIZE = _BATCH_SIZES[-1]
-# Batches in flight. One keeps only part of a CPU busy, and each holds its own working memory.
+BATCH_SIZE = BATCH_SIZES[-1]
+# Batches in flight on a CPU: one is decoded while another runs.
 THREADS = 2
 
 
@@ -35,14 +35,19 @@ class Prediction(NamedTuple):
 
 
 def load(run: str | Path, step: Choice = "best") -> "Net":
-    """Restores a net for inference, on one device, without its optimizer's state.
+    """Restores a net for inference, without its optimizer's state.
 
     Args:
         run: A run folder, or one of its checkpoints.
         step: "best" on validation (the latest if there is none yet), "latest", or a step.
     """
+    devices = inference_devices()
     description, params, step = read_weights(run, step)
-    return Net(description, jax.device_put(params), step)
+    return Net(
+        description,
+        step,
+        Engine(description.architecture, description.preprocessing, params, devices),
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -54,8 +59,8 @@ class Net:
     """
 
     description: Description
-    params: Params
     step: int
+    engine: Engine
 
     def __repr__(self) -> str:
         name = self.description.architecture.name
@@ -64,6 +69,11 @@ class Net:
     @property
     def module(self) -> AlexNet:
         return AlexNet(self.description.architecture)
+
+    @functools.cached_property
+    def params(self) -> Params:
+        """The module's weights, whole, on JAX's default device."""
+        return dict(jax.device_put(self.engine.params))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -115,31 +125,27 @@ class Net:
             (layers,) if isinstance(layers, str) else tuple(layers), before_activation, tower, pool
         )
         readout.check(self.description.architecture)
-        return self._over(images, functools.partial(self.decoded_features, readout=readout))
+        found = self._over(images, functools.partial(self.decoded_features, readout=readout))
+        return {layer: found[layer] for layer in readout.layers}
 
     def decoded_probabilities(self, batch: np.ndarray, ten_crop: bool = False) -> np.ndarray:
         """For at most `BATCH_SIZE` images that are framed already: uint8 [N, size, size, 3]."""
         architecture = self.description.architecture
         views = ten_crops(batch, architecture.crop) if ten_crop else [self._centre(batch)]
-        crops, last = np.concatenate(views), architecture.layer_names[-1]
+        crops = np.concatenate(views) if ten_crop else views[0]
+        last = architecture.layer_names[-1]
         parts = pipeline.chunks(crops, BATCH_SIZE) or [crops]
-        logits = np.concatenate([self._read(part, Readout((last,)))[last] for part in parts])
+        logits = np.concatenate([self.engine.read(part, Readout((last,)))[last] for part in parts])
         odds = np.exp(logits - logits.max(1, keepdims=True))
         softmax = odds / odds.sum(1, keepdims=True)
         return np.asarray(softmax.reshape(len(views), len(batch), len(self.classes)).mean(0))
 
     def decoded_features(self, batch: np.ndarray, readout: Readout) -> dict[str, np.ndarray]:
         """For a batch as in `decoded_probabilities`."""
-        return self._read(self._centre(batch), readout)
+        return self.engine.read(self._centre(batch), readout)
 
     def _centre(self, batch: np.ndarray) -> np.ndarray:
         return centre_crop(batch, self.description.architecture.crop)
-
-    def _read(self, crops: np.ndarray, readout: Readout) -> dict[str, np.ndarray]:
-        size = next(size for size in _BATCH_SIZES if size >= len(crops))
-        padded = np.pad(crops, [(0, size - len(crops)), (0, 0), (0, 0), (0, 0)])
-        found = _forward(self.module, self.description.preprocessing, readout, self.params, padded)
-        return {layer: np.asarray(found[layer])[: len(crops)] for layer in readout.layers}
 
     def _over(self, images: Images, function: Callable[[np.ndarray], Result]) -> Result:
         """Applies a function of decoded batches to all images, and joins its arrays."""
@@ -169,10 +175,3 @@ def ranked(
         raise UserError(f"top must be at least 1, not {top}")
     order = np.argsort(-probabilities, kind="stable")[:top]
     return [Prediction(classes[i], float(probabilities[i]), names.get(classes[i])) for i in order]
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _forward(
-    module: AlexNet, preprocessing: Any, readout: Readout, params: Params, crops: jax.Array
-) -> dict[str, jax.Array]:
-    return readout.apply(module, params, preprocessing.normalise(crops))

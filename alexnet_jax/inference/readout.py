@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from alexnet_jax.errors import UserError
-from alexnet_jax.model.alexnet import PRE, AlexNet, Params
+from alexnet_jax.model.alexnet import PRE, Activations
 from alexnet_jax.model.tables import Architecture
 
 _POOLS = {"mean": jnp.mean, "max": jnp.max}
@@ -34,16 +34,18 @@ class Readout:
         if self.pool is not None and self.pool not in _POOLS:
             raise UserError(f"pool must be mean or max, not {self.pool!r}")
 
-    def apply(self, module: AlexNet, params: Params, inputs: jax.Array) -> dict[str, jax.Array]:
-        net = module.architecture
-        names = {
-            layer: layer + PRE if self.before_activation and layer in net.layer_names else layer
+    def names(self, net: Architecture) -> list[str]:
+        """What the module calls each of the layers."""
+        return [
+            layer + PRE * (self.before_activation and layer in net.layer_names)
             for layer in self.layers
-        }
-        found = module.apply({"params": params}, inputs, tuple(names.values()), method="features")
+        ]
+
+    def reduce(self, net: Architecture, found: Activations) -> Activations:
+        """From the module's activations to the ones that were asked for."""
         results = {}
-        for layer, name in names.items():
-            x = found[name]  # type: ignore[call-overload]
+        for layer, name in zip(self.layers, self.names(net), strict=True):
+            x = found[name]
             if self.tower is not None and layer != net.layer_names[-1]:  # Logits belong to classes.
                 x = jnp.split(x, net.towers, -1)[self.tower]
             results[layer] = _POOLS[self.pool](x, (1, 2)) if self.pool and x.ndim == 4 else x

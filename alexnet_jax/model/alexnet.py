@@ -66,21 +66,19 @@ class AlexNet(nn.Module):
     ) -> tuple[jax.Array, Activations]:
         net, split, ops = self.architecture, self.split, self._ops()
         here = net.towers // split.model  # One tower on each of two devices, or both on one.
-        towers, seen = [images] * here, {}
+        towers, seen = [images], {}
 
         for conv in net.convs:
             if conv.cross_connected:
-                towers = [split.all_gather(jnp.concatenate(towers, -1), MODEL, -1)] * here
-
+                towers = [split.all_gather(jnp.concatenate(towers, -1), MODEL, -1)]
             shape = (conv.taps, conv.taps, towers[0].shape[-1], conv.kernels // split.model)
-            kernels, biases = (jnp.split(w, here, -1) for w in self._weights(conv.name, shape))
-            results = []
-            for x, kernel, bias in zip(towers, kernels, biases, strict=True):
-                layer = functools.partial(conv_layer, net, conv, ops, keep, kernel, bias)
-                results.append(ops.over_images(layer, x) if conv is net.convs[0] else layer(x))
-
-            towers, kept = (list(part) for part in zip(*results, strict=True))
-            seen |= jax.tree.map(lambda *parts: jnp.concatenate(parts, -1), *kept)
+            weights = self._weights(conv.name, shape)
+            layer = functools.partial(conv_layer, net, conv, ops, here, keep, *weights)
+            if conv is net.convs[0]:
+                towers, kept = ops.over_images(layer, images, alone=split == Split())
+            else:
+                towers, kept = layer(*towers)
+            seen |= kept
         batch_first = functools.partial(jnp.moveaxis, source=ops.batch_axis, destination=0)
         return jax.tree.map(batch_first, (jnp.concatenate(towers, -1), seen))
 
@@ -117,18 +115,24 @@ def conv_layer(
     net: Architecture,
     conv: Conv,
     ops: Ops,
+    towers: int,
     keep: Collection[str],
     kernel: jax.Array,
     bias: jax.Array,
-    x: jax.Array,
-) -> tuple[jax.Array, Activations]:
-    """One layer of one tower. Returns its output, and those of its stages named in `keep`."""
-    seen = {}
-    x = ops.conv(x, kernel, conv.stride, conv.padding)
-    x = seen[conv.name + PRE] = x + bias[None, None, None]
-    x = seen[conv.name] = ACTIVATIONS[net.activation](x)
+    *inputs: jax.Array,
+) -> tuple[list[jax.Array], Activations]:
+    """One layer of this device's towers, which have an input each or all read the same one.
+
+    Returns each tower's output, and those of the layer's stages that are named in `keep`.
+    """
+    xs = []
+    for x, kernels in zip(inputs, jnp.split(kernel, len(inputs), -1), strict=True):
+        xs += jnp.split(ops.conv(x, kernels, conv.stride, conv.padding), towers // len(inputs), -1)
+    seen, biases = {}, jnp.split(bias[None, None, None], towers, -1)
+    xs = seen[conv.name + PRE] = [x + b for x, b in zip(xs, biases, strict=True)]
+    xs = seen[conv.name] = [ACTIVATIONS[net.activation](x) for x in xs]
     if conv.lrn:
-        x = seen[conv.lrn_name] = ops.lrn(x, net.lrn)
+        xs = seen[conv.lrn_name] = [ops.lrn(x, net.lrn) for x in xs]
     if conv.pool:
-        x = seen[conv.pool_name] = ops.max_pool(x, net.pool_window)
-    return x, {name: value for name, value in seen.items() if name in keep}
+        xs = seen[conv.pool_name] = [ops.max_pool(x, net.pool_window) for x in xs]
+    return xs, {name: jnp.concatenate(parts, -1) for name, parts in seen.items() if name in keep}

@@ -1,7 +1,6 @@
 """Which algorithm each operation uses on which hardware. All give the same values."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,7 @@ class Ops:
     max_pool: Callable[[jax.Array, int], jax.Array]
     dense: Callable[[jax.Array, jax.Array], jax.Array] = jnp.matmul
     # Applies the first layer, whose activations are the largest, to the batch of images.
-    over_images: Callable[[Callable[[jax.Array], Any], jax.Array], Any] = lambda layer, x: layer(x)
+    over_images: Callable[..., Any] = lambda layer, images, alone: layer(images)
     # Where the convolutional layers keep the images: [N, H, W, C] or [H, W, N, C].
     batch_axis: int = 0
 
@@ -30,7 +29,7 @@ ACCELERATOR = Ops(conv.plain_conv, lrn.lrn, pool.max_pool)
 CPU = Ops(
     conv.cpu_conv,
     lrn.lrn,
-    functools.partial(pool.max_pool, axes=(0, 1)),
+    pool.cpu_max_pool,
     dense.cpu_dense,
     slices.in_slices,
     batch_axis=2,
@@ -40,3 +39,8 @@ CPU = Ops(
 def ops_for(platform: str) -> Ops:
     """The quickest operations for a JAX platform such as 'cpu', 'gpu' or 'tpu'."""
     return CPU if platform == "cpu" else ACCELERATOR
+
+
+def compiler_options(platform: str) -> dict[str, Any]:
+    """For `jax.jit`. Left alone, XLA's CPU loops use only half of an AVX-512 register."""
+    return {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else {}

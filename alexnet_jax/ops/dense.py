@@ -25,10 +25,8 @@ def _skipping_zeros(x: jax.Array, kernel: jax.Array) -> jax.Array:
             total += values[place] * lax.dynamic_slice_in_dim(kernel, rows[place], 1)
         return total
 
-    turns = -(-jnp.count_nonzero(x) // _ROWS_AT_ONCE)
-    return lax.fori_loop(0, turns, add_rows, jnp.zeros((1, kernel.shape[1]), jnp.float32)).astype(
-        x.dtype
-    )
+    turns, zero = -(-jnp.count_nonzero(x) // _ROWS_AT_ONCE), jnp.zeros((1, kernel.shape[1]))
+    return jnp.asarray(lax.fori_loop(0, turns, add_rows, zero), x.dtype)
 
 
 _skipping_zeros.defjvps(lambda dx, _, x, kernel: dx @ kernel, lambda dk, _, x, kernel: x @ dk)

@@ -21,14 +21,18 @@ def plain_max_pool(x: jax.Array, window: int) -> jax.Array:
     )
 
 
-def max_pool(x: jax.Array, window: int, axes: tuple[int, int] = (1, 2)) -> jax.Array:
+def max_pool(x: jax.Array, window: int) -> jax.Array:
     """Equals `plain_max_pool`, one axis at a time, keeping only int8 winners for the gradient.
 
-    `axes` are the height and the width.
     Pooling the width first gives a tie to the first pixel in reading order, as the definition does.
     """
-    for axis in reversed(axes):
-        x = _pool_axis(x, window, axis, x.shape[axis])
+    return _pool_axis(_pool_axis(x, window, 2, x.shape[2]), window, 1, x.shape[1])
+
+
+def cpu_max_pool(x: jax.Array, window: int) -> jax.Array:
+    """Equals `max_pool` for x [H, W, N, C]. Fused, a CPU would compute each input nine times."""
+    for axis in (1, 0):
+        x = _pool_axis(lax.optimization_barrier(x), window, axis, x.shape[axis])
     return x
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,6 +29,13 @@ def make_mesh(data: int, model: int, towers: int, batch_size: int, processes: in
         )
     # Neighbours in JAX's order share a host, and the towers exchange the most.
     return Mesh(np.array(devices[:size]).reshape(split.data, split.model), (DATA, MODEL))
+
+
+def inference_devices() -> list[Any]:
+    """One accelerator; or two CPU devices if they can be had, which keep the cores busier."""
+    _provide_cpu_devices(Split(model=2), 1)
+    devices = jax.local_devices()
+    return devices[: 2 if devices[0].platform == "cpu" else 1]
 
 
 def planned_split(

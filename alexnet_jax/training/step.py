@@ -18,7 +18,9 @@ from alexnet_jax.data.dataset import NO_LABEL, Statistics
 from alexnet_jax.data.preprocessing import Preprocessing, centre_crop
 from alexnet_jax.model.alexnet import AlexNet, Params
 from alexnet_jax.model.scores import Scores, score
+from alexnet_jax.ops.backends import compiler_options
 from alexnet_jax.parallel.axes import DATA
+from alexnet_jax.parallel.mesh import platform_of
 from alexnet_jax.parallel.shardings import BATCH, EVERYWHERE, weight_shardings, weight_specs
 from alexnet_jax.training.optimizer import Memory, Optimizer
 
@@ -120,7 +122,8 @@ def make_train_steps(recipe: Recipe, mesh: Mesh) -> Callable[..., tuple[State, S
         return lax.scan(one, state, (stacked, steps, rates))
 
     shardings = weight_shardings(shapes, mesh), NamedSharding(mesh, EVERYWHERE)
-    return jax.jit(train_steps, donate_argnums=0, out_shardings=shardings)
+    options = compiler_options(platform_of(mesh))
+    return jax.jit(train_steps, donate_argnums=0, out_shardings=shardings, compiler_options=options)
 
 
 def make_validation_step(recipe: Recipe, mesh: Mesh) -> Callable[[Params, Labelled], Scores]:

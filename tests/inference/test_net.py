@@ -46,10 +46,10 @@ def test_paths_pillow_images_and_arrays_agree(net, tmp_path):
 
 
 def test_features_do_not_depend_on_the_batch(net, paths):
-    many = net.features(paths * 15, net.layers)
-    assert list(many) == net.layers and many["pool1"].shape == (135, 7, 7, 10)
+    many = net.features(paths * 30, net.layers)
+    assert list(many) == net.layers and many["pool1"].shape == (270, 7, 7, 10)
     for layer, alone in net.features(paths[3], net.layers).items():
-        for row in (3, 129):
+        for row in (3, 264):
             assert relative_error(many[layer][row], alone[0]) < 2e-5, layer
 
 

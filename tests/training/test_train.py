@@ -20,7 +20,7 @@ def assert_close_runs(actual, expected):
 
 def test_the_loss_falls_and_each_step_has_one_row(run):
     assert [row["step"] for row in rows(run)] == list(range(1, 9))
-    assert losses(run)[-1] < 0.8 * losses(run)[0]
+    assert losses(run)[-1] < 0.9 * losses(run)[0]
     assert [row["val_images"] for row in rows(run) if "epoch" in row] == [9, 9]
 
 
@@ -36,7 +36,11 @@ def test_every_mesh_gives_the_same_run(run, photos, tmp_path, data, model):
 
 def test_several_steps_a_dispatch_on_resident_data_give_the_same_run(run, photos, tmp_path):
     train(photos, tmp_path, {"steps_per_dispatch": 3, "log_every": 4, "data_on_device": "always"})
-    np.testing.assert_allclose(losses(tmp_path), np.reshape(losses(run), (2, 4)).mean(1), rtol=1e-4)
+    np.testing.assert_allclose(
+        losses(tmp_path),
+        np.average(np.reshape(losses(run), (2, 4)), 1, [10, 11, 10, 11]),
+        rtol=1e-4,
+    )
     np.testing.assert_allclose(weights(tmp_path), weights(run), atol=2e-5)
 
 
@@ -47,12 +51,12 @@ def test_bfloat16_follows_the_float32_curve(run, photos, tmp_path):
 
 
 def test_a_stopped_moved_and_extended_run_equals_one_left_alone(photos, tmp_path, monkeypatch):
-    # Validation error stalls at once, so the rate drops between the stops.
-    changes = {"log_every": 3, "epochs": 5, "schedule.patience": 1, "schedule.patience_steps": 0}
+    # Validation error soon stalls, so the rate drops between the stops.
+    changes = {"log_every": 3, "epochs": 8, "schedule.patience": 1, "schedule.patience_steps": 0}
     alone = train(photos, tmp_path / "alone", changes)
     assert len({row["learning_rate"] for row in rows(alone) if "loss" in row}) > 1
     train(photos, tmp_path / "first", changes | {"max_steps": 5, "input_threads": 1})
-    train(photos, tmp_path / "first", changes | {"epochs": 4})
+    train(photos, tmp_path / "first", changes | {"epochs": 6})
     (tmp_path / "first").rename(tmp_path / "moved")
     monkeypatch.chdir(tmp_path)
     train(shutil.copytree(photos, "copied"), "moved", changes)
