@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from alexnet_jax.commands.process import keep_freed_memory
+from alexnet_jax.commands.allocator import tune_allocator
 from alexnet_jax.model.alexnet import conv_layer
 from alexnet_jax.model.tables import Architecture, Conv
 from alexnet_jax.ops.backends import ops_for
@@ -33,13 +33,11 @@ def _seconds(function: Callable, *arguments: object) -> float:
 
 
 def main() -> None:
-    keep_freed_memory()
+    tune_allocator()
     net, ops = Architecture.from_table("paper", 1000), ops_for(jax.default_backend())
     limit = 2048**3 / _seconds(jnp.matmul, _normal(2048, 2048), _normal(2048, 2048))
     print(f"{machine()}\nMatrix product: {2 * limit / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| Layer, with LRN and pool | ms | Plain definition's products at that rate, ms |\n|---|---|---|"
-    )
+    print("| Layer | ms | The definition's products at that rate, ms |\n|---|---|---|")
     size, weights = net.crop, {}
     for layer, (*inputs, outputs), before_pool, output in net.shapes():
         kernel, bias = _normal(*inputs, outputs // 2), _normal(outputs // 2)

@@ -81,11 +81,12 @@ def _pixels(picture: bytes | Image.Image, framing: Framing) -> np.ndarray:
     if image.width * image.height > MAX_PIXELS:
         raise UnreadableImage(_TOO_MANY_PIXELS)
     if isinstance(picture, bytes) and image.format in ("JPEG", "MPO") and image.mode != "CMYK":
-        # libjpeg-turbo drops the high frequencies while it decodes: an antialiased reduction
-        # to within an eighth of the size wanted, for no extra work.
-        least = framing.size if framing.resize == "fast" else 0
+        # libjpeg-turbo can halve a photo while it decodes, by dropping the high frequencies.
+        side = min(image.size)
+        halvings = max(1, side // framing.size).bit_length() - 1 if framing.resize == "fast" else 0
+        width, height = (-(-length // 2**halvings) for length in image.size)
         try:
-            pixels = simplejpeg.decode_jpeg(picture, min_height=least, min_width=least)
+            pixels = simplejpeg.decode_jpeg(picture, min_height=height, min_width=width)
         except ValueError:
             pass  # It also refuses harmless flaws, which Pillow tells from truncation.
         else:
@@ -117,11 +118,12 @@ def _square(pixels: np.ndarray, size: int) -> np.ndarray:
     height, width, _ = pixels.shape
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
-    # Close to the final size, a bilinear filter spans as much as an area filter, at less cost.
-    method = cv2.INTER_AREA if side > 1.25 * size else cv2.INTER_LINEAR
-    return cv2.resize(
-        pixels[top : top + side, left : left + side], (size, size), interpolation=method
-    )
+    square = pixels[top : top + side, left : left + side]
+    if side <= 1.25 * size:  # Here a bilinear filter spans as much as an area filter.
+        return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
+    if side < 2 * size:  # The area filter is quick only at a whole ratio.
+        square = cv2.resize(square, (2 * size, 2 * size), interpolation=cv2.INTER_LINEAR)
+    return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA))
 
 
 def _like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:

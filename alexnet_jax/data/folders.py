@@ -1,6 +1,7 @@
 """Class folders, with or without split folders above them."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from os import DirEntry
 from pathlib import Path
@@ -9,6 +10,8 @@ from alexnet_jax.data import listing
 from alexnet_jax.data.dataset import Dataset, Examples
 from alexnet_jax.data.stores import Files
 from alexnet_jax.errors import UserError, listed
+
+_log = logging.getLogger(__name__)
 
 _VALIDATION = ("val", "valid", "validation")
 _SPLITS = ("train", *_VALIDATION, "test")
@@ -61,6 +64,8 @@ def class_folders(root: Path, may_be_empty: bool = False) -> tuple[Files, Exampl
     folders = listing.subfolders(root)
     if not folders:
         raise UserError(f"{root} has no class folders: expected {root}/<class>/<images>")
+    if loose := [entry.name for entry in listing.entries(root) if listing.is_photo(entry)]:
+        _log.warning("Ignoring images in %s that are in no class folder: %s.", root, listed(loose))
     classes: list[str] = []
 
     def labelled() -> Iterator[tuple[DirEntry[str], int]]:

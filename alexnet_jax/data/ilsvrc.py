@@ -39,8 +39,8 @@ def open_ilsvrc(root: Path) -> Dataset:
         next((found[name] for name in names if name in found), None)
         for names in (_TRAIN, _VALIDATION)
     )
-    if train_path is None and validation_path is None:
-        dataset = folders.open_folders(root)  # Plain class folders, with a file of names.
+    if validation_path is None and (train_path is None or train_path.name.lower() == "train"):
+        dataset = folders.open_folders(home)  # Plain class folders, with a file of names.
     else:
         train = _training(train_path) if train_path else None
         validation = _validation(validation_path, labels) if validation_path else None

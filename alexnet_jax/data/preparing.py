@@ -112,7 +112,7 @@ def _check_room(
     )
     if needed > free:
         raise UserError(
-            f"not enough disk space in {out}: {needed / 1e9:.2f} GB needed, {free / 1e9:.2f} free"
+            f"not enough disk space in {out}: it has {free / 1e9:.2f} of {needed / 1e9:.2f} GB"
         )
 
 

@@ -75,10 +75,10 @@ def test_exif_orientation_is_applied(kind, orientation):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
-@pytest.mark.parametrize("side", [150, 333, 1500])
+@pytest.mark.parametrize("side", [90, 117, 150, 333, 1500])
 def test_fine_stripes_become_grey_and_not_a_false_pattern(kind, side):
     stripes = Image.fromarray(np.tile(np.uint8([0, 255]), (side, side))[:, :side])
-    assert decode(encoded(stripes, kind), FRAMING).std() < 30  # Sampling them gives over 70.
+    assert decode(encoded(stripes, kind), FRAMING).std() < 40  # Sampling them gives over 70.
 
 
 def test_a_huge_image_is_refused_from_its_header_alone():

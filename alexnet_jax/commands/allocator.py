@@ -1,0 +1,50 @@
+"""Keeping XLA's working memory from one CPU step to the next.
+
+XLA frees that memory, about a gigabyte for each device, after every step. By default glibc hands
+it back to the kernel, to be faulted in again page by page.
+"""
+
+import ctypes
+import mmap
+import platform
+import threading
+import time
+from pathlib import Path
+
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
+_HUGE_PAGE_BYTES = 12 << 30  # Of address space: only what is used takes memory.
+_TRIM_ABOVE_BYTES = 4.4e9
+
+
+def tune_allocator() -> None:
+    """Changes glibc's malloc for the whole process; elsewhere it does nothing."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc, size = ctypes.CDLL(None), ctypes.c_size_t
+    for option, value in {
+        _M_MMAP_MAX: 0,
+        _M_TRIM_THRESHOLD: -1,
+        _M_ARENA_MAX: 1,
+        _M_MXFAST: 0,
+    }.items():
+        libc.mallopt(option, value)
+
+    # Grow the heap once, and ask for huge pages in it. The block after it, never freed, keeps
+    # the heap from shrinking again.
+    libc.malloc.restype = size
+    blocks = [libc.malloc(size(1 << 30)) for _ in range(_HUGE_PAGE_BYTES >> 30)]
+    libc.malloc(size(16 << 20))
+    for block in filter(None, blocks):
+        libc.madvise(size(block - block % mmap.PAGESIZE), size(1 << 30), mmap.MADV_HUGEPAGE)
+        libc.free(size(block))
+
+    def release_holes() -> None:
+        """Now and then the working memory moves, and leaves a hole that is still resident. At a
+        moment picked by the clock a step is almost always running, so only holes are given back."""
+        while True:
+            time.sleep(1)
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            if pages * mmap.PAGESIZE > _TRIM_ABOVE_BYTES:
+                libc.malloc_trim(0)
+
+    threading.Thread(target=release_holes, daemon=True).start()
