@@ -7,6 +7,7 @@ Each name is imported when it is first used, so importing the package costs and 
 """
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -43,7 +44,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    handlers = logging.root.handlers[:]
+    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    logging.root.handlers[:] = handlers  # Importing Orbax gives the root logger a handler.
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -38,7 +38,10 @@ _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
     (
         "below 1",
         lambda value: value < 1,
-        ("model.dropout", "optimizer.momentum", "optimizer.label_smoothing", "schedule.warmup"),
+        (
+            *("model.dropout", "optimizer.momentum", "optimizer.label_smoothing"),
+            *("schedule.warmup", "augment.zoom"),
+        ),
     ),
     ("odd", lambda value: value % 2 == 1, ("model.lrn_n",)),
     ("below 2**32", lambda value: value < 2**32, ("seed",)),
@@ -78,7 +81,7 @@ def load_config(
 
 def fields(config: Any, prefix: str = "") -> dict[str, Any]:
     """Every value by its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         nested = isinstance(value, ConfigDict | dict)
         flat |= fields(value, f"{prefix}{name}.") if nested else {prefix + name: value}

@@ -47,6 +47,7 @@ def get_config() -> ConfigDict:
 
     config.augment = augment = ConfigDict()  # §4.1
     augment.crop = True
+    augment.zoom = 0.0  # Above 0: a crop's sides span 1 - zoom to all of the image, resized.
     augment.flip = True
     augment.lighting = 0.1  # The deviation of each alpha. 0: off.
     augment.lighting_power = 1.0  # Of the eigenvalues.
@@ -67,6 +68,9 @@ def get_config() -> ConfigDict:
     optimizer.weight_decay = 0.0005
     optimizer.decay_biases = True
     optimizer.bias_rate = 1.0  # The biases' rate, as a multiple of the kernels'.
+    optimizer.muon_rate = (
+        0.0  # Above 0: convolutions take orthogonal steps, at this times the rate.
+    )
     optimizer.label_smoothing = 0.0
 
     config.schedule = schedule = ConfigDict()  # §5

@@ -11,13 +11,16 @@ from jax import lax
 from alexnet_jax.data.dataset import Statistics
 from alexnet_jax.data.preprocessing import Preprocessing
 
+_MOST_STRETCH = 0.15  # With zoom, of one side of a crop.
+
 
 class Draws(NamedTuple):
     """The random choices for a batch, a row to an image."""
 
-    corner: jax.Array  # int [N, 2]: the crop's top and left.
+    corner: jax.Array  # [N, 2]: the crop's top and left; whole numbers unless it has `sides`.
     flip: jax.Array  # bool [N]
     light: jax.Array  # [N, 3]: added to every pixel, on a scale of 0 to 255.
+    sides: jax.Array | None = None  # [N, 2]: the height and width to resize from, with zoom.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,23 +30,34 @@ class Augmentation:
     flip: Whether half of the images are mirrored.
     lighting: The deviation of each alpha in the paper's sum; 0 for no lighting.
     lighting_power: The power of the eigenvalues in that sum: 1 in the paper's text.
+    zoom: Not the paper's. Above 0, each side of a crop spans from 1 - zoom to all of the image's.
     """
 
     crop: bool = True
     flip: bool = True
     lighting: float = 0.1
     lighting_power: float = 1.0
+    zoom: float = 0.0
 
-    def draw(self, key: jax.Array, images: int, slack: int, statistics: Statistics) -> Draws:
-        """For a whole batch, whose images are `slack` pixels larger than their crops."""
+    def draw(
+        self, key: jax.Array, images: int, size: int, crop: int, statistics: Statistics
+    ) -> Draws:
+        """For a whole batch of images, each `size` pixels a side."""
+        slack = size - crop
         corner_key, flip_key, light_key = jax.random.split(key, 3)
         least, most = (0, slack) if self.crop else (slack // 2, slack // 2)
         alphas = self.lighting * jax.random.normal(light_key, (images, 3))
-        return Draws(
+        draws = Draws(
             jax.random.randint(corner_key, (images, 2), least, most + 1),
             jax.random.bernoulli(flip_key, 0.5 * self.flip, (images,)),
             lighting(alphas, statistics, self.lighting_power),
         )
+        if not (self.crop and self.zoom):
+            return draws
+        scale, stretch, place = jax.random.uniform(corner_key, (3, images, 2))
+        shares = (1 - self.zoom * scale[:, :1]) * (1 + _MOST_STRETCH * (2 * stretch - 1))
+        sides = size * jnp.clip(shares, 1 - self.zoom, 1)
+        return draws._replace(corner=place * (size - sides), sides=sides)
 
 
 def lighting(alphas: jax.Array, statistics: Statistics, power: float = 1.0) -> jax.Array:
@@ -59,8 +73,19 @@ def augment(images: jax.Array, draws: Draws, crop: int, preprocessing: Preproces
         rows = image.reshape(len(image), -1)
         return lax.dynamic_slice(rows, (corner[0], 3 * corner[1]), (crop, 3 * crop))
 
+    def resize(image: jax.Array, corner: jax.Array, sides: jax.Array) -> jax.Array:
+        planes, scale = jnp.moveaxis(image, 2, 0).astype(jnp.float32), crop / sides
+        planes = jax.image.scale_and_translate(
+            planes, (3, crop, crop), (1, 2), scale, -corner * scale, "linear"
+        )
+        return jnp.moveaxis(planes, 0, 2).reshape(crop, -1)
+
     # A row of pixels is one axis here, and each stage stands alone, so that a CPU can vectorise it.
-    rows = lax.optimization_barrier(jax.vmap(cut)(images, draws.corner))
+    if draws.sides is None:
+        rows = jax.vmap(cut)(images, draws.corner)
+    else:
+        rows = jax.vmap(resize)(images, draws.corner, draws.sides)
+    rows = lax.optimization_barrier(rows)
     rows = jnp.where(draws.flip[:, None, None], _mirrored(rows), rows)
     rows = rows + jnp.tile(draws.light, (1, crop))[:, None]
     return preprocessing.normalise(rows.reshape(-1, crop, crop, 3))

@@ -57,7 +57,8 @@ def _children(folder: Path) -> dict[str, Path]:
 
 
 def _label_files(root: Path) -> dict[str, bytes]:
-    files, places = {}, _children(root)
+    files: dict[str, bytes] = {}
+    places = _children(root)
     for name, path in list(places.items()):
         if name.startswith(_DEVKIT) and path.is_file():
             files |= ilsvrc_labels.read_devkit_archive(path)

@@ -144,7 +144,7 @@ def _write_shard(
     image_format: str,
     bar: Any,
 ) -> None:
-    """An unreadable image keeps its row, so that training sees the same order as from the source."""
+    """An unreadable image keeps its row, so training sees the same order as from the source."""
     names = [examples.name(index) for index in indices.tolist()]
     labels: list[int] = []
     unreadable: dict[int, str] = {}

@@ -29,7 +29,9 @@ class Preprocessing:
         """For NumPy or JAX arrays [N, H, W, 3]; returns float32."""
         # A row of pixels as one axis: a CPU cannot vectorise over three channels.
         rows = images.reshape(-1, images.shape[2] * 3).astype(np.float32)
-        mean, std = (np.tile(np.float32(v), (1, images.shape[2])) for v in (self.mean, self.std))
+        mean, std = (
+            np.tile(np.array(v, "float32"), (1, images.shape[2])) for v in (self.mean, self.std)
+        )
         return ((rows - mean) * (1 / std)).reshape(images.shape)  # type: ignore[no-any-return]
 
 

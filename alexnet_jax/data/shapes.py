@@ -24,7 +24,7 @@ def write_shapes(root: Path, train: int, validation: int) -> None:
         for name, (corners, colour) in _CLASSES.items():
             (root / split / name).mkdir(parents=True)
             for number in range(count):
-                blotches = random.randint(60, 160, (6, 6, 3), np.uint8)
+                blotches = random.randint(60, 160, (6, 6, 3), dtype=np.uint8)
                 image = Image.fromarray(blotches).resize((_SIZE, _SIZE), Image.Resampling.BICUBIC)
                 x, y, radius = random.randint((88, 88, 50), (168, 168, 85)).tolist()
                 fill = tuple((colour + random.randint(-25, 26, 3)).tolist())

@@ -23,7 +23,8 @@ def compute_statistics(examples: Examples, framing: Framing) -> Statistics:
         pixels = np.column_stack([rgb, np.ones(len(rgb))])
         return pixels.T @ pixels, problems
 
-    sums, problems = np.zeros((4, 4)), []
+    sums = np.zeros((4, 4))
+    problems: list[str] = []
     for part, unreadable in pipeline.in_parallel(moments, pipeline.chunks(sample, 32)):
         sums += part
         problems += unreadable

@@ -12,7 +12,10 @@ from alexnet_jax.data.decode import UnreadableImage
 from alexnet_jax.data.records import ArrayRecordShard, Shards, TFRecordShard
 from alexnet_jax.errors import UserError, listed, require
 
-_SHARDS = {"array_record": ArrayRecordShard, "tfrecord": TFRecordShard}
+_SHARDS: dict[str, type[ArrayRecordShard | TFRecordShard]] = {
+    "array_record": ArrayRecordShard,
+    "tfrecord": TFRecordShard,
+}
 
 
 class _Split(Shards):

@@ -155,7 +155,7 @@ def augmentation(net: Net, photo: np.ndarray) -> Section:
         Preprocessing(about.preprocessing.framing, (0,) * 3, (255,) * 3),
     )
     draws = Augmentation(**settings).draw(
-        jax.random.key(0), count, len(photo) - crop, about.statistics
+        jax.random.key(0), count, len(photo), crop, about.statistics
     )
     views = [
         photo,

@@ -5,7 +5,7 @@ import html
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -13,7 +13,7 @@ from alexnet_jax import files
 
 PAGE = "index.html"
 # A dollar sign in a class's name is a dollar sign, not the start of a formula.
-STYLE = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
+STYLE: Any = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
 TOWER_COLOURS = ("#2b6cb0", "#c05621")
 _CSS = (
     "body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;"

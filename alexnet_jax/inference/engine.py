@@ -66,7 +66,7 @@ def _forward(
         readout.names(net),
     )
 
-    def on_each_device(params: Params, crops: jax.Array) -> object:
+    def on_each_device(params: Params, crops: jax.Array) -> Any:
         return module.apply(
             {"params": params}, preprocessing.normalise(crops), names, method="features"
         )

@@ -91,7 +91,8 @@ class Ensemble:
 
     def evaluate(self, examples: Examples) -> tuple[Scores, list[str]]:
         """The scores of the images that could be read, and what is wrong with the others."""
-        total, problems = Scores(), []
+        total = Scores()
+        problems: list[str] = []
         for probabilities, labels, unreadable in self.classify(examples):
             total = total.plus(_score(np.log(np.maximum(probabilities, 1e-38)), labels))
             problems += unreadable

@@ -48,7 +48,8 @@ def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) 
             {layer: create(f"{layer}.npy") for layer in dict.fromkeys(readout.layers)},
         )
         bar = stack.enter_context(tqdm(desc="Features", total=len(paths), unit="image", delay=2))
-        rows, unreadable = 0, []
+        rows = 0
+        unreadable: list[str] = []
         for chunk, problems, found in in_batches(extract, paths):
             index.writelines(
                 os.fsencode(path) + b"\n" for i, path in enumerate(chunk) if i not in problems

@@ -73,7 +73,8 @@ class Net:
     @functools.cached_property
     def params(self) -> Params:
         """The module's weights, whole, on JAX's default device."""
-        return dict(jax.device_put(self.engine.params))
+        with jax.ensure_compile_time_eval():  # The first use may be inside the caller's jit.
+            return dict(jax.device_put(self.engine.params))
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -1,14 +1,16 @@
 """Which activations to read from a net, and in what form."""
 
 import dataclasses
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 
 from alexnet_jax.errors import UserError
 from alexnet_jax.model.alexnet import PRE, Activations
 from alexnet_jax.model.tables import Architecture
 
-_POOLS = {"mean": jnp.mean, "max": jnp.max}
+_POOLS: dict[str, Callable[..., jax.Array]] = {"mean": jnp.mean, "max": jnp.max}
 
 
 @dataclasses.dataclass(frozen=True)

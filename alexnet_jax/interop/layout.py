@@ -41,7 +41,7 @@ def from_channels_first(net: Architecture, params: Params) -> Params:
 
 def _orders(net: Architecture) -> dict[str, tuple[tuple[int, ...], tuple[int, ...]]]:
     """For each layer, a view of our kernel and the order in which they keep its axes."""
-    orders = {}
+    orders: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {}
     before: tuple[int, ...] = ()
     for layer, kernel, _, output in net.shapes():
         # The first dense layer's inputs are (height, width, channel) here, channel first there.

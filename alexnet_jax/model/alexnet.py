@@ -66,7 +66,8 @@ class AlexNet(nn.Module):
     ) -> tuple[jax.Array, Activations]:
         net, split, ops = self.architecture, self.split, self._ops()
         here = net.towers // split.model  # One tower on each of two devices, or both on one.
-        towers, seen = [images], {}
+        towers = [images]
+        seen: Activations = {}
 
         for conv in net.convs:
             if conv.cross_connected:

@@ -150,7 +150,7 @@ class Architecture:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
         """Undoes `dataclasses.asdict` and a trip through JSON."""
-        nested = {
+        nested: dict[str, Any] = {
             "convs": tuple(Conv(**c | {"padding": tuple(c["padding"])}) for c in fields["convs"]),
             "denses": tuple(Dense(**dense) for dense in fields["denses"]),
             "lrn": LRN(**fields["lrn"]),

@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError
@@ -40,7 +41,6 @@ def read_progress(run: Path, step: int) -> dict[str, Any]:
 def restore(run: Path, step: int, item: str, shapes: Any) -> Any:
     """Reads "params" or "optimizer" as NumPy arrays, and checks them against their checksums."""
     checksums, folder = _read_record(run, step)["checksums"][item], run / FOLDER / str(step)
-    ocp = _orbax()
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
     try:
         with _checkpointer() as checkpointer:
@@ -67,7 +67,7 @@ def set_aside(run: Path, step: int) -> None:
 
 
 def save(run: Path, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
-    ocp, final = _orbax(), run.resolve() / FOLDER / str(step)
+    final = run.resolve() / FOLDER / str(step)
     partial = final.with_name(final.name + files.PARTIAL)
     for name, array in _by_name(items).items():
         if not np.isfinite(array).all():
@@ -122,15 +122,7 @@ class Saver:
                 shutil.rmtree(folder.rename(folder.with_name(folder.name + files.PARTIAL)))
 
 
-def _orbax() -> Any:
-    """Imported on first use, because importing it sets up the root logger."""
-    import orbax.checkpoint
-
-    return orbax.checkpoint
-
-
 def _checkpointer() -> Any:
-    ocp = _orbax()
     # Each process reads or writes on its own, so Orbax must not wait for the others.
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})

@@ -89,8 +89,8 @@ class Loop:
                 self.journal.record(row)
 
             # Clocks and signals differ between hosts, and all must act together.
-            overdue = time.monotonic() - saved_at > cadence.checkpoint_seconds
-            overdue, signal = hosts.largest(overdue, stop.number)
+            late = time.monotonic() - saved_at > cadence.checkpoint_seconds
+            overdue, signal = hosts.largest(late, stop.number)
             due = progress.step % cadence.checkpoint_every == 0
             if due or overdue or signal or progress.step in (progress.best_step, cadence.last_step):
                 state = shardings.fetch_weights(self.state, self.recipe.state_shapes())
@@ -111,13 +111,13 @@ class Loop:
             steps = range(step, step + (whole if step + whole <= until else 1))
             with self.pace.waiting():
                 inputs = [next(batches) for _ in steps]
-            rates = np.float32([self.schedule.rate(s, progress.plateau) for s in steps])
+            rates = np.array([self.schedule.rate(s, progress.plateau) for s in steps], np.float32)
             self.state, scores = self._train_steps(
                 self.state,
                 inputs,
                 self._resident,
                 np.uint32(self.order.seed),
-                np.int32(steps),
+                np.array(steps, np.int32),
                 rates,
             )
             results.append(scores)

@@ -21,7 +21,7 @@ class Progress:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Progress":
-        nested = {
+        nested: dict[str, Any] = {
             "plateau": Plateau(**fields["plateau"]),
             "unlogged": Scores(**fields["unlogged"]),
             "best_scores": fields["best_scores"] and tuple(fields["best_scores"]),

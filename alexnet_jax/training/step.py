@@ -61,14 +61,14 @@ def _gradients(
     augment_key, dropout_key = jax.random.split(key)
     # Every device draws for the whole batch and keeps its rows, so the mesh changes no draw.
     draws = recipe.augmentation.draw(
-        augment_key, len(images) * split.data, images.shape[1] - crop, recipe.statistics
+        augment_key, len(images) * split.data, images.shape[1], crop, recipe.statistics
     )
     inputs = augment(images, jax.tree.map(split.own_rows, draws), crop, recipe.preprocessing)
     batch_images = jnp.maximum(lax.psum(jnp.sum(labels != NO_LABEL), DATA), 1)
 
     def share_of_loss(trained: Params) -> tuple[jax.Array, Scores]:
         """The devices' shares add up to the mean loss. Both towers' devices score the same rows."""
-        logits = model.apply(
+        logits: Any = model.apply(
             {"params": params | trained}, inputs, train=True, rngs={"dropout": dropout_key}
         )
         scores = score(jax.nn.log_softmax(logits), labels, recipe.label_smoothing)
@@ -83,7 +83,7 @@ def _gradients(
 
 def make_train_steps(recipe: Recipe, mesh: Mesh) -> Callable[..., tuple[State, Scores]]:
     """Returns the function below, jitted. It overwrites the state that it is given."""
-    shapes = recipe.state_shapes()
+    shapes, towers = recipe.state_shapes(), recipe.model.architecture.towers
     specs = weight_specs(shapes.params)
     gradients = jax.shard_map(
         lambda *arguments: _gradients(recipe, *arguments),
@@ -114,7 +114,7 @@ def make_train_steps(recipe: Recipe, mesh: Mesh) -> Callable[..., tuple[State, S
                 state.params, batch, jax.random.fold_in(jax.random.key(seed), step)
             )
             trained, memory = recipe.optimizer.update(
-                recipe.trained(state.params), state.optimizer, grads, rate
+                recipe.trained(state.params), state.optimizer, grads, rate, towers
             )
             return State(state.params | trained, memory), scores
 
@@ -132,7 +132,7 @@ def make_validation_step(recipe: Recipe, mesh: Mesh) -> Callable[[Params, Labell
 
     def validate(params: Params, batch: Labelled) -> Scores:
         inputs = recipe.preprocessing.normalise(centre_crop(batch[0], model.architecture.crop))
-        logits = model.apply({"params": params}, inputs)
+        logits: Any = model.apply({"params": params}, inputs)
         return lax.psum(score(jax.nn.log_softmax(logits), batch[1]), DATA)
 
     specs = weight_specs(model.architecture.weight_shapes())

@@ -55,7 +55,7 @@ def test_lighting_follows_the_papers_equation(power):
 
 def test_an_image_is_cropped_flipped_lit_and_centred_as_drawn():
     images = np.random.default_rng(0).integers(0, 256, (400, 12, 12, 3), np.uint8)
-    draws = Augmentation().draw(jax.random.key(0), 400, 4, COLOURS)
+    draws = Augmentation().draw(jax.random.key(0), 400, 12, 8, COLOURS)
     assert len({tuple(corner) for corner in draws.corner.tolist()}) == 25
     assert 0.4 < draws.flip.mean() < 0.6
     alphas = np.array(draws.light) / 255 @ np.array(COLOURS.eigenvectors).T / COLOURS.eigenvalues
@@ -68,6 +68,21 @@ def test_an_image_is_cropped_flipped_lit_and_centred_as_drawn():
         np.testing.assert_allclose(result, (crop + light - (100, 110, 120)) / (1, 2, 4), atol=1e-4)
 
 
+def test_with_zoom_a_crop_is_resized_from_the_box_that_was_drawn():
+    draws = Augmentation(lighting=0.0, zoom=0.5).draw(jax.random.key(0), 200, 64, 48, COLOURS)
+    corner, flip, _, sides = jax.device_get(draws)
+    assert sides.min() == 32 and sides.max() == 64 and (sides[:, 0] != sides[:, 1]).any()
+    assert corner.min() >= 0 and (corner + sides).max() <= 64
+    # Red and green hold each pixel's own row and column, so the result says where it came from.
+    ramp = np.dstack([*np.mgrid[:64, :64], np.zeros((64, 64))]).astype(np.uint8)
+    unchanged = Preprocessing(Framing(64), (0, 0, 0), (1, 1, 1))
+    actual = np.array(augment(np.stack([ramp] * 200), draws, 48, unchanged))
+    actual[flip] = actual[flip, :, ::-1]
+    centres = corner[..., None] + sides[..., None] * (np.arange(48) + 0.5) / 48 - 0.5
+    np.testing.assert_allclose(actual[:, :, 5, 0], centres[:, 0], atol=0.2)
+    np.testing.assert_allclose(actual[:, 5, :, 1], centres[:, 1], atol=0.2)
+
+
 def test_augmentation_can_be_switched_off():
-    draws = Augmentation(False, False, 0.0).draw(jax.random.key(0), 50, 4, COLOURS)
+    draws = Augmentation(False, False, 0.0).draw(jax.random.key(0), 50, 12, 8, COLOURS)
     assert (draws.corner == 2).all() and not draws.flip.any() and not draws.light.any()

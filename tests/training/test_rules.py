@@ -32,6 +32,22 @@ def test_the_update_follows_the_papers_equation_across_a_drop_of_the_rate(releas
             np.testing.assert_allclose(params["fc6"][name], w[name], rtol=1e-6)
 
 
+def test_muon_steps_along_each_towers_singular_vectors_and_leaves_other_layers_alone():
+    random, shapes = np.random.default_rng(0), {"conv2": (3, 3, 8, 12), "fc6": (8, 4)}
+    grads = {
+        name: {"kernel": np.float32(random.standard_normal(shape) * np.linspace(1, 9, shape[-1]))}
+        for name, shape in shapes.items()
+    }
+    zero = jax.tree.map(np.zeros_like, grads)
+    moved, _ = Optimizer(muon_rate=2.0).update(zero, {"velocity": zero}, grads, 0.01, towers=2)
+    np.testing.assert_allclose(moved["fc6"]["kernel"], -0.01 * grads["fc6"]["kernel"], rtol=1e-6)
+    for tower in (slice(6), slice(6, 12)):
+        u, _, vt = np.linalg.svd(grads["conv2"]["kernel"].reshape(72, 12)[:, tower], False)
+        along = u.T @ np.reshape(moved["conv2"]["kernel"], (72, 12))[:, tower] @ vt.T / -0.02
+        np.testing.assert_allclose(along, np.diag(np.diag(along)), atol=1e-4)
+        np.testing.assert_allclose(np.diag(along), 1, atol=0.35)  # The iteration is rough.
+
+
 def test_the_rate_drops_each_time_validation_stalls_but_only_three_times():
     schedule, plateau, rates = Schedule(0.01, 90, 100, patience=2), Plateau(), []
     for epoch, error in enumerate([0.9, 0.8, 0.85, 0.7, 0.7, 0.71, 0.6] + [0.6] * 8, 1):
