@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.init.middle_std = 0.01
     config.init.bias = 0.0
     config.augment.lighting = 0.0
-    config.optimizer.learning_rate = 0.001
+    config.optimizer.learning_rate = 0.004
     config.schedule.kind = "cosine"
+    config.schedule.warmup = 0.05
     return config

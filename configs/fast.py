@@ -7,16 +7,16 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
-    config.epochs = 40
-    config.batch_size = 64
+    config.epochs = 30
     config.input.size = 152
     config.input.crop = 128
     config.input.scale = True
+    config.augment.zoom = 0.5
     config.init.scheme = "he"
     config.model.lrn = False  # On scaled input it is all but a constant factor.
     config.model.inverted_dropout = True
     config.optimizer.label_smoothing = 0.1
-    config.optimizer.learning_rate = 0.02
+    config.optimizer.muon_rate = 1.0
     config.schedule.kind = "cosine"
     config.schedule.warmup = 0.05
     return config

@@ -16,10 +16,11 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_once(tmp_path_factory):
-    """One cache for this process and the commands that it starts, apart from the user's own."""
+    """One cache for all workers and the commands that they start, apart from the user's own."""
     import jax
 
-    cache = str(tmp_path_factory.mktemp("compiled"))
+    own = tmp_path_factory.getbasetemp()
+    cache = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
     os.environ |= {"JAX_COMPILATION_CACHE_DIR": cache, "XDG_CACHE_HOME": cache}
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

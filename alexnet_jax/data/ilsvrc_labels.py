@@ -52,7 +52,7 @@ def class_names(files: dict[str, bytes]) -> dict[str, str]:
             pairs.append((match[1], match[2]))
     elif META in files:
         pairs = list(_synsets(files[META]).values())
-    return {wnid: words.split(",")[0].strip() for wnid, words in pairs}
+    return {wnid: " ".join(words.split(",")[0].split()) for wnid, words in pairs}
 
 
 def validation_wnids(files: dict[str, bytes]) -> dict[int, str]:

@@ -22,7 +22,9 @@ class Initial:
 
     def draw(self, key: jax.Array, layer: str, shape: tuple[int, ...]) -> dict[str, jax.Array]:
         std = dict(self.stds).get(layer, math.sqrt(2 / math.prod(shape[:-1])))
+        # Drawn flat, which gives the same numbers and compiles in a fraction of the time.
+        normal = jax.lax.optimization_barrier(jax.random.normal(key, [math.prod(shape)], "float32"))
         return {
-            "kernel": std * jax.random.normal(key, shape, jnp.float32),
+            "kernel": std * normal.reshape(shape),
             "bias": jnp.full(shape[-1], dict(self.biases).get(layer, 0.0), jnp.float32),
         }

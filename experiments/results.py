@@ -1,0 +1,64 @@
+"""The table and the plot of what was measured."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+from scipy import stats
+
+from experiments.claims import Claim, Measured
+
+_COLUMNS = 5
+
+
+class Result(NamedTuple):
+    claim: Claim
+    choice: Measured
+    alternative: Measured
+
+    def verdict(self) -> str:
+        """By Welch's t-test at 5%, which with three seeds passes only large differences."""
+        ours, other = self.choice.values, self.alternative.values
+        if len(ours) < 2:
+            return "one seed cannot tell"
+        if not stats.ttest_ind(ours, other, equal_var=False).pvalue < 0.05:
+            return "within noise"
+        return "agrees" if sum(ours) < sum(other) else "**disagrees**"
+
+
+def table(results: Mapping[str, Result]) -> str:
+    """Markdown. A cell is the mean and the standard deviation over the seeds."""
+
+    def cell(variant: str, values: list[float]) -> str:
+        mean, spread = statistics.mean(values), statistics.stdev(values) if values[1:] else math.nan
+        digits = 0 if mean > 100 else 1
+        return f"{variant}: {mean:,.{digits}f} ± {spread:,.{digits}f}"
+
+    rows = [
+        ["`--only`", "Claim", "The paper's gain", "The paper's choice", "Against", "Verdict"],
+        ["---"] * 6,
+    ]
+    for name, result in results.items():
+        claim, *both = result
+        rows.append(
+            [f"`{name}`", claim.title, claim.published, *(cell(*m) for m in both), result.verdict()]
+        )
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def plot(results: Mapping[str, Result], path: Path) -> None:
+    """A panel for each claim, with a dot for each seed."""
+    rows = -(-len(results) // _COLUMNS)
+    figure = Figure(figsize=(2.4 * _COLUMNS, 2.6 * rows), layout="constrained")
+    for place, (claim, *both) in enumerate(results.values(), 1):
+        axes = figure.add_subplot(rows, _COLUMNS, place, title=claim.title, ylabel=claim.unit)
+        for x, (_, values) in enumerate(both):
+            axes.plot([x] * len(values), values, "o", color=f"C{x}", alpha=0.7)
+            axes.hlines(statistics.mean(values), x - 0.25, x + 0.25, color=f"C{x}")
+        axes.set_xticks((0, 1), [measured.variant.replace(" at ", "\nat ") for measured in both])
+        axes.set_xlim(-0.5, 1.5)
+        axes.title.set_fontsize(10)
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from alexnet_jax import UserError
+from alexnet_jax.config import check, load_config
+from experiments import claims, results, runs
+from experiments.claims import CLAIMS, Measured
+from tests import making
+
+
+@pytest.fixture
+def commands(monkeypatch):
+    """Stands in for the command: checks each config, and logs an error that falls with the rate."""
+    lines = []
+
+    def alexnet(*line):
+        lines.append(line)
+        if line[0] == "evaluate":
+            return json.dumps({"top1_error": 0.25})
+        config = load_config(
+            line[1], dict(f.removeprefix("--config.").split("=") for f in line[6:])
+        )
+        check(config)
+        line[5].mkdir(parents=True, exist_ok=True)
+        needs = {0.01: 1500}.get(config.optimizer.learning_rate, 2500) + 100 * config.seed
+        rows = (
+            {"step": step, "train_top1_error": 0.2 if step >= needs else 0.5}
+            for step in range(0, config.max_steps + 1, 100)
+        )
+        (line[5] / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    monkeypatch.setattr(runs, "_alexnet", alexnet)
+    return lines
+
+
+def test_claims_share_their_runs_and_a_second_pass_runs_nothing(commands, tmp_path):
+    setting = runs.Setting("photos", "default", claims.SMALL, tmp_path)
+    for _ in range(2):
+        commands.clear()
+        for claim in CLAIMS.values():
+            claim.choice(setting, [0, 1]), claim.alternative(setting, [0, 1])
+        assert len(set(commands)) == len(commands)
+    assert not commands
+    with pytest.raises(UserError, match="other data or settings"):
+        runs.Setting("other photos", "default", claims.SMALL, tmp_path).train({}, 0)
+
+
+def test_each_activation_is_timed_at_its_best_rate(commands, tmp_path):
+    setting = runs.Setting("photos", "cifar", claims.CIFAR, tmp_path)
+    found = CLAIMS["relu"].alternative(setting, [0, 1, 2])
+    assert found == ("tanh at rate 0.01", [1500, 1600, 1700])
+
+
+def test_a_real_run_is_trained_and_scored(run, photos, tmp_path):
+    setting = runs.Setting(str(photos), "default", making.TINY, tmp_path)
+    expected = 100 * making.rows(run)[-1]["val_top1_error"]
+    assert claims.error("base")(setting, [0]).values == [pytest.approx(expected)]
+
+
+@pytest.mark.parametrize(
+    ("against", "cells"),
+    [
+        ([20, 21, 22], "b: 21.0 ± 1.0 | agrees"),
+        ([9, 12, 15], "b: 12.0 ± 3.0 | within noise"),
+        ([1, 2, 3], "b: 2.0 ± 1.0 | **disagrees**"),
+    ],
+)
+def test_the_table_says_when_a_result_disagrees_or_is_noise(against, cells, tmp_path):
+    result = results.Result(CLAIMS["lrn"], Measured("a", [10, 11, 12]), Measured("b", against))
+    assert results.table({"lrn": result}).endswith(f"a: 11.0 ± 1.0 | {cells} |\n")
+    results.plot({"lrn": result}, tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
