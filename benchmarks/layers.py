@@ -16,7 +16,7 @@ import numpy as np
 from alexnet_jax.commands.allocator import tune_allocator
 from alexnet_jax.model.alexnet import conv_layer
 from alexnet_jax.model.tables import Architecture, Conv
-from alexnet_jax.ops.backends import ops_for
+from alexnet_jax.ops.backends import compiler_options, ops_for
 from alexnet_jax.training.optimizer import Optimizer
 from benchmarks.measuring import machine, timed
 
@@ -28,7 +28,7 @@ def _normal(*shape: int) -> jax.Array:
 
 
 def _seconds(function: Callable, *arguments: object) -> float:
-    compiled = jax.jit(function)
+    compiled = jax.jit(function, compiler_options=compiler_options(jax.default_backend()))
     return timed(lambda: jax.block_until_ready(compiled(*arguments)), 0.5)
 
 

@@ -59,10 +59,8 @@ def _batches(reader: str, source: Path) -> Iterator:
     from alexnet_jax.parallel.mesh import make_mesh
     from alexnet_jax.training.feed import Feed
 
-    examples, feed = (
-        open_dataset(source).train,
-        Feed(make_mesh(1, 1, 2, _BATCH), _BATCH, Framing(_SIZE), 0, False),
-    )
+    examples = open_dataset(source).train
+    feed = Feed(make_mesh(1, 1, 2, _BATCH), _BATCH, Framing(_SIZE), 0, False)
     return feed.training(examples, EpochOrder(len(examples), _BATCH, 0), range(10**6))
 
 

@@ -18,7 +18,7 @@ SMALL = {
     "schedule.kind": "cosine",
     "schedule.warmup": 0.05,
 }
-CIFAR = {"epochs": 10}
+CIFAR = {"epochs": 6}
 
 # As in the paper's Figure 1, no regularisation. Scaled input keeps tanh from starting saturated.
 _BARE = {

@@ -29,6 +29,7 @@ def commands(monkeypatch):
             for step in range(0, config.max_steps + 1, 100)
         )
         (line[5] / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return ""
 
     monkeypatch.setattr(runs, "_alexnet", alexnet)
     return lines

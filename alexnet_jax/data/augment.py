@@ -25,12 +25,14 @@ class Draws(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """Attributes:
-    crop: Whether crops lie anywhere, or always in the centre.
-    flip: Whether half of the images are mirrored.
-    lighting: The deviation of each alpha in the paper's sum; 0 for no lighting.
-    lighting_power: The power of the eigenvalues in that sum: 1 in the paper's text.
-    zoom: Not the paper's. Above 0, each side of a crop spans from 1 - zoom to all of the image's.
+    """How training varies an image.
+
+    Attributes:
+        crop: Whether crops lie anywhere, or always in the centre.
+        flip: Whether half of the images are mirrored.
+        lighting: The deviation of each alpha in the paper's sum; 0 for no lighting.
+        lighting_power: The power of the eigenvalues in that sum: 1 in the paper's text.
+        zoom: Not the paper's. Above 0, a crop's sides span from 1 - zoom to all of the image's.
     """
 
     crop: bool = True

@@ -102,10 +102,8 @@ def _check_room(
 ) -> None:
     sample = np.unique(np.linspace(0, len(examples) - 1, 64).astype(int))
     rows = [row for row in _rows(examples, sample, framing, image_format) if not row.problem]
-    needed, free = (
-        count * np.mean([len(row.image) for row in rows] or [0]),
-        shutil.disk_usage(out).free,
-    )
+    needed = count * np.mean([len(row.image) for row in rows] or [0])
+    free = shutil.disk_usage(out).free
     _log.info(
         "%s images as %s need about %.2f GB; %.2f GB are free.",
         *(f"{count:,}", image_format, needed / 1e9, free / 1e9),

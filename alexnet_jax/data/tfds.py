@@ -60,10 +60,8 @@ def open_tfds(name: str) -> Dataset:
                 return Examples.of(store, classes)
         return None
 
-    train, validation = (
-        first_labelled("train"),
-        first_labelled("validation", "val", "valid", "test"),
-    )
+    train = first_labelled("train")
+    validation = first_labelled("validation", "val", "valid", "test")
     if not train and not validation:
         raise UserError(f"{name} has no labelled train, validation or test split")
     sizes = sorted((split, about.num_examples) for split, about in info.splits.items())

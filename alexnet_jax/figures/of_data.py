@@ -37,9 +37,8 @@ def sample_photos(net: Net, examples: Examples) -> tuple[Batch, list[str]]:
     images, labels, problems = examples.load(indices, net.description.preprocessing.framing)
     if not (read := labels != NO_LABEL).any():
         raise UserError(f"cannot read {problems[0]}")
-    return Batch(images[read], labels[read], problems), [
-        Path(examples.name(i)).name for i in indices[read]
-    ]
+    files = [Path(examples.name(i)).name for i in indices[read]]
+    return Batch(images[read], labels[read], problems), files
 
 
 def _photo_grid(rows: Sequence[Sequence[np.ndarray]]) -> Figure:
@@ -77,10 +76,8 @@ def top_five(net: Net, photos: Batch, files: list[str]) -> Section:
 
 def neighbours(net: Net, photos: Batch, training: Examples) -> Section:
     """The right of the paper's Figure 4."""
-    layer, framing = (
-        net.description.architecture.layer_names[-2],
-        net.description.preprocessing.framing,
-    )
+    layer = net.description.architecture.layer_names[-2]
+    framing = net.description.preprocessing.framing
     queries, searched = photos.images[:_QUERIES], _sample(training, _MOST_SEARCHED)
 
     def vectors(images: np.ndarray) -> np.ndarray:
@@ -150,10 +147,8 @@ def augmentation(net: Net, photo: np.ndarray) -> Section:
         for name, v in about.config.items()
         if name.startswith("augment.")
     }
-    crop, unchanged = (
-        about.architecture.crop,
-        Preprocessing(about.preprocessing.framing, (0,) * 3, (255,) * 3),
-    )
+    crop = about.architecture.crop
+    unchanged = Preprocessing(about.preprocessing.framing, (0,) * 3, (255,) * 3)
     draws = Augmentation(**settings).draw(
         jax.random.key(0), count, len(photo), crop, about.statistics
     )

@@ -30,9 +30,8 @@ def kernels(net: Architecture, weights: np.ndarray) -> Section:
         sheet = np.ones((rows * step - 1, _KERNELS_IN_A_ROW * step - 1, 3))
         for i, kernel in enumerate(np.moveaxis(tower, -1, 0)):
             top, left = (step * place for place in divmod(i, _KERNELS_IN_A_ROW))
-            sheet[top : top + step - 1, left : left + step - 1] = 0.5 + 0.5 * kernel / max(
-                abs(kernel).max(), 1e-30
-            )
+            scaled = kernel / max(abs(kernel).max(), 1e-30)
+            sheet[top : top + step - 1, left : left + step - 1] = 0.5 + 0.5 * scaled
         axes.imshow(sheet, interpolation="nearest")
         axes.set_title(
             f"Tower {number}: colour selectivity {colour_selectivity(tower).mean():.2f}",

@@ -61,10 +61,8 @@ class Engine:
 def _forward(
     net: Architecture, preprocessing: Preprocessing, mesh: Mesh, readout: Readout
 ) -> Callable[..., dict[str, jax.Array]]:
-    module, names = (
-        AlexNet(net, split=split_of(mesh), ops=ops_for(platform_of(mesh))),
-        readout.names(net),
-    )
+    module = AlexNet(net, split=split_of(mesh), ops=ops_for(platform_of(mesh)))
+    names = readout.names(net)
 
     def on_each_device(params: Params, crops: jax.Array) -> Any:
         return module.apply(

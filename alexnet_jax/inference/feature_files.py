@@ -24,12 +24,9 @@ def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) 
     if broken := [path for path in paths if len(path.splitlines()) > 1]:
         raise UserError(f"{broken[0]!r} has a line break in its name, which {PATHS} cannot hold")
     # Arrays left from another call would not follow the new paths.txt.
-    if taken := [
-        path
-        for path in (out / PATHS, *(out / f"{name}.npy" for name in net.layers))
-        if path.exists()
-    ]:
-        raise UserError(f"{taken[0]} exists: write the features into another folder")
+    for name in (PATHS, *(f"{layer}.npy" for layer in net.layers)):
+        if (out / name).exists():
+            raise UserError(f"{out / name} exists: write the features into another folder")
 
     def extract(
         chunk: Sequence[str],
@@ -43,10 +40,8 @@ def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) 
         def create(name: str) -> BinaryIO:
             return stack.enter_context(open(stack.enter_context(files.replacing(out / name)), "wb"))
 
-        index, arrays = (
-            create(PATHS),
-            {layer: create(f"{layer}.npy") for layer in dict.fromkeys(readout.layers)},
-        )
+        index = create(PATHS)
+        arrays = {layer: create(f"{layer}.npy") for layer in dict.fromkeys(readout.layers)}
         bar = stack.enter_context(tqdm(desc="Features", total=len(paths), unit="image", delay=2))
         rows = 0
         unreadable: list[str] = []

@@ -27,10 +27,8 @@ def build(description: Description, params: Params) -> Any:
             layers[net.activation + name[-1]] = nn.ReLU() if net.activation == "relu" else nn.Tanh()
 
     for conv in net.convs:
-        (before, after), reads = (
-            conv.padding,
-            weights[conv.name]["kernel"].shape[1] * groups(net, conv),
-        )
+        (before, after) = conv.padding
+        reads = weights[conv.name]["kernel"].shape[1] * groups(net, conv)
         if before != after:
             layers[f"pad{conv.name[-1]}"] = nn.ZeroPad2d((before, after, before, after))
         padding = before if before == after else 0

@@ -27,11 +27,11 @@ class Ops:
 PLAIN = Ops(conv.plain_conv, lrn.plain_lrn, pool.plain_max_pool)
 ACCELERATOR = Ops(conv.plain_conv, lrn.lrn, pool.max_pool)
 CPU = Ops(
-    conv.cpu_conv,
-    lrn.lrn,
-    pool.cpu_max_pool,
-    dense.cpu_dense,
-    slices.in_slices,
+    conv=conv.cpu_conv,
+    lrn=lrn.lrn,
+    max_pool=pool.cpu_max_pool,
+    dense=dense.cpu_dense,
+    over_images=slices.in_slices,
     batch_axis=2,
 )
 

@@ -18,14 +18,16 @@ FILE = "run.json"
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """Attributes:
-    architecture: The whole layer table, so that the run does not depend on today's tables.
-    classes: The class of each logit.
-    names: Readable names for classes, where they are known.
-    preprocessing: How an image becomes the net's input.
-    statistics: Of the training set. None in an imported run, like the two fields below.
-    fingerprint: Of the data that the run was trained on.
-    config: The latest training config, by dotted field name.
+    """What a run is.
+
+    Attributes:
+        architecture: The whole layer table, so that the run does not depend on today's tables.
+        classes: The class of each logit.
+        names: Readable names for classes, where they are known.
+        preprocessing: How an image becomes the net's input.
+        statistics: Of the training set. None in an imported run, like the two fields below.
+        fingerprint: Of the data that the run was trained on.
+        config: The latest training config, by dotted field name.
     """
 
     architecture: Architecture

@@ -29,12 +29,7 @@ def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, 
     description, saved = read_description(run), checkpoints.saved_steps(run)
     if not saved:
         raise UserError(f"{run} has no checkpoint yet")
-    if (
-        isinstance(step, int)
-        and step not in saved
-        or isinstance(step, str)
-        and step not in ("best", "latest")
-    ):
+    if step not in (*saved, "best", "latest"):
         raise UserError(f"{run} has no checkpoint {step!r}, only {listed(saved)}")
     try:
         chosen, why = (step, "as asked") if isinstance(step, int) else (saved[-1], "the latest")

@@ -99,10 +99,8 @@ def describe_resumed(
     if bool(before.config["init.run"]) != bool(config.init.run):
         raise refusal(changes["init.run"])
     if before.classes != dataset.classes:
-        new, gone = (
-            set(dataset.classes) - set(before.classes),
-            set(before.classes) - set(dataset.classes),
-        )
+        new = set(dataset.classes) - set(before.classes)
+        gone = set(before.classes) - set(dataset.classes)
         parts = [
             f"{how} {listed(sorted(names))}"
             for how, names in (("adds", new), ("lacks", gone))

@@ -50,9 +50,8 @@ class Feed:
         )
         for chunk, batch in zip(tqdm(chunks, "Loading", delay=2, leave=False), loaded, strict=True):
             images[chunk], labels[chunk] = batch.images, batch.labels
-        return shardings.place_everywhere(images, self._mesh), shardings.place_everywhere(
-            labels, self._mesh
-        )
+        place = shardings.place_everywhere
+        return place(images, self._mesh), place(labels, self._mesh)
 
     def training(
         self, examples: Examples, order: pipeline.EpochOrder, steps: range

@@ -56,7 +56,6 @@ class Loop:
     cadence: Cadence
     feed: Feed
     pace: Pace
-    journal: Journal | None  # Only on the lead process.
     state: State
     progress: Progress
 
@@ -66,7 +65,8 @@ class Loop:
         self._validation_step = make_validation_step(self.recipe, self.mesh)
         self._resident = self.feed.resident(self.dataset.train)
 
-    def run(self, stop: interrupts.Request) -> None:
+    def run(self, stop: interrupts.Request, journal: Journal | None) -> None:
+        """Every process runs this, and only the lead has a `journal`."""
         assert self.dataset.train
         progress, cadence = self.progress, self.cadence
         batches = self.feed.training(
@@ -85,8 +85,8 @@ class Loop:
                 row |= self._training_row()
             if progress.step % cadence.steps_per_epoch == 0:
                 row |= self._finish_epoch()
-            if self.journal:
-                self.journal.record(row)
+            if journal:
+                journal.record(row)
 
             # Clocks and signals differ between hosts, and all must act together.
             late = time.monotonic() - saved_at > cadence.checkpoint_seconds
@@ -94,8 +94,8 @@ class Loop:
             due = progress.step % cadence.checkpoint_every == 0
             if due or overdue or signal or progress.step in (progress.best_step, cadence.last_step):
                 state = shardings.fetch_weights(self.state, self.recipe.state_shapes())
-                if self.journal:
-                    self.journal.save(state, progress)
+                if journal:
+                    journal.save(state, progress)
                 del state
                 saved_at = time.monotonic()
             if signal:

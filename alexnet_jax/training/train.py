@@ -70,28 +70,15 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
             config.optimizer.learning_rate, config.epochs, order.steps_per_epoch, **config.schedule
         )
         feed, pace = _feed(config, dataset, recipe, mesh), Pace(_advice(data, dataset, recipe))
+        loop = Loop(recipe, mesh, dataset, order, schedule, cadence, feed, pace, state, progress)
 
         with interrupts.deferred() as stop:
-            with contextlib.ExitStack() as stack:
-                journal = None
-                if hosts.is_lead():
-                    journal = Journal(
-                        run, progress.step, cadence.last_step, config.keep_checkpoints
-                    )
-                    stack.callback(journal.close)
-                Loop(
-                    recipe,
-                    mesh,
-                    dataset,
-                    order,
-                    schedule,
-                    cadence,
-                    feed,
-                    pace,
-                    journal,
-                    state,
-                    progress,
-                ).run(stop)
+            if hosts.is_lead():
+                journal = Journal(run, progress.step, cadence.last_step, config.keep_checkpoints)
+                with contextlib.closing(journal):
+                    loop.run(stop, journal)
+            else:
+                loop.run(stop, None)
             hosts.barrier()  # No process leaves before the checkpoint is whole.
             _log.info("Saved step %d in %s.", progress.step, run)
 

@@ -41,10 +41,8 @@ def pytorch_reference(seed):
             random.standard_normal(weight.shape) * (2 / np.prod(weight.shape[:-1] or 20)) ** 0.5
         )
 
-    params, images = (
-        jax.tree.map(draw, net.weight_shapes()),
-        np.float32(random.normal(0, 50, (4, 224, 224, 3))),
-    )
+    params = jax.tree.map(draw, net.weight_shapes())
+    images = np.float32(random.normal(0, 50, (4, 224, 224, 3)))
     p = jax.tree.map(lambda w: torch.tensor(w, dtype=torch.float64, requires_grad=True), params)
 
     def conv(name, x, **options):

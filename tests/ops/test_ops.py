@@ -44,10 +44,8 @@ def test_a_size_preserving_convolution_equals_the_plain_one(seed, least, most):
     random = np.random.default_rng(seed)
     (height, width), taps = random.integers(1, 28, 2), int(random.choice([3, 5, 7]))
     images, inputs, outputs = random.integers((4, least, 1), (7, most, 12))
-    x, kernel = (
-        normal(random, images, height, width, inputs),
-        normal(random, taps, taps, inputs, outputs),
-    )
+    x = normal(random, images, height, width, inputs)
+    kernel = normal(random, taps, taps, inputs, outputs)
     assert_cpu_conv_is_plain(x, kernel, 1, (taps // 2, taps // 2))
 
 
@@ -55,10 +53,8 @@ def test_a_size_preserving_convolution_equals_the_plain_one(seed, least, most):
 def test_a_strided_convolution_equals_the_plain_one(seed):
     random = np.random.default_rng(seed)
     stride = int(random.integers(2, 5))
-    taps, padding = (
-        random.integers(2 * stride, 3 * stride) + 1,
-        tuple(random.integers(0, 4, 2).tolist()),
-    )
+    taps = random.integers(2 * stride, 3 * stride) + 1
+    padding = tuple(random.integers(0, 4, 2).tolist())
     x = normal(random, random.integers(1, 4), *random.integers(taps, 70, 2), 3)
     assert_cpu_conv_is_plain(
         x, normal(random, taps, taps, 3, random.integers(1, 9)), stride, padding

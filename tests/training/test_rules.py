@@ -14,10 +14,8 @@ from alexnet_jax.training.schedule import Plateau, Schedule
 
 @pytest.mark.parametrize("released", [False, True])
 def test_the_update_follows_the_papers_equation_across_a_drop_of_the_rate(released):
-    random, rule = (
-        np.random.default_rng(0),
-        Optimizer(decay_biases=not released, bias_rate=1.0 + released),
-    )
+    random = np.random.default_rng(0)
+    rule = Optimizer(decay_biases=not released, bias_rate=1.0 + released)
     w = {"kernel": 30 * random.standard_normal(6), "bias": 30 * random.standard_normal(6)}
     v = {name: np.zeros(6) for name in w}
     params, memory = jax.tree.map(jnp.float32, ({"fc6": w}, {"velocity": {"fc6": v}}))

@@ -188,10 +188,8 @@ def test_fine_tuning_keeps_frozen_layers_and_preprocessing(run, tmp_path):
         "model.width": 1.0,
     }
     train(data, tmp_path / "tuned", changes | {"max_steps": 2})
-    source, tuned = (
-        alexnet_jax.load(run),
-        alexnet_jax.load(train(data, tmp_path / "tuned", changes)),
-    )
+    source = alexnet_jax.load(run)
+    tuned = alexnet_jax.load(train(data, tmp_path / "tuned", changes))
     assert tuned.classes == ("a", "b")
     assert tuned.description.preprocessing == source.description.preprocessing
     same = [
