@@ -13,7 +13,7 @@ from pathlib import Path
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
 _HUGE_PAGE_BYTES = 12 << 30  # Of address space: only what is used takes memory.
-_TRIM_ABOVE_BYTES = 4.4e9
+_GROWTH_BYTES, _SETTLING_SECONDS = 256 << 20, 2.0
 
 
 def tune_allocator() -> None:
@@ -38,13 +38,20 @@ def tune_allocator() -> None:
         libc.madvise(size(block - block % mmap.PAGESIZE), size(1 << 30), mmap.MADV_HUGEPAGE)
         libc.free(size(block))
 
-    def release_holes() -> None:
-        """Now and then the working memory moves, and leaves a hole that is still resident. At a
-        moment picked by the clock a step is almost always running, so only holes are given back."""
-        while True:
-            time.sleep(1)
-            pages = int(Path("/proc/self/statm").read_text().split()[1])
-            if pages * mmap.PAGESIZE > _TRIM_ABOVE_BYTES:
-                libc.malloc_trim(0)
+    threading.Thread(target=_release_holes, args=(libc,), daemon=True).start()
 
-    threading.Thread(target=release_holes, daemon=True).start()
+
+def _release_holes(libc: ctypes.CDLL) -> None:
+    """Now and then a sliver in use leaves the old place a few bytes too small, and the working
+    memory moves on to new pages. While it does, a step is running, so only holes are given back;
+    and the kernel hands those same pages out again."""
+
+    def resident() -> int:
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    while True:
+        settled = resident()
+        while resident() < settled + _GROWTH_BYTES:
+            time.sleep(0.05)
+        libc.malloc_trim(0)
+        time.sleep(_SETTLING_SECONDS)
