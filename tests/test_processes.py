@@ -18,7 +18,9 @@ from tests.soak import soak
 
 
 def launch(processes, photos, run, *flags):
+    """Every process compiles for itself, which takes half as long without optimising."""
     return [
+        *("env", "XLA_FLAGS=--xla_backend_optimization_level=0"),
         ROOT / "launch/local.sh",
         str(processes),
         *TINY_FLAGS,
