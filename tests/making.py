@@ -27,6 +27,8 @@ TINY = {
     "optimizer.learning_rate": 0.02,
 }
 TINY_FLAGS = [f"--config.{name}={value}" for name, value in TINY.items()]
+# TINY's rate suits its two epochs. Kept up for twenty, it diverges.
+LONG_FLAGS = ["--config.schedule.kind=steps", "--config.schedule.drop_epochs=2"]
 
 
 def picture(seed, size=(96, 80), colour=(128, 128, 128)):

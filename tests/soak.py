@@ -24,7 +24,8 @@ def _last_step(run):
 def soak(folder, kills, seed=0):
     """Returns how many of the kills came in the middle of a save."""
     photos, chance = making.class_folders(folder / "photos"), random.Random(seed)
-    flags = [*making.TINY_FLAGS, f"--config.epochs={3 * kills + 10}", "--config.checkpoint_every=3"]
+    flags = [*making.TINY_FLAGS, *making.LONG_FLAGS]
+    flags += [f"--config.epochs={3 * kills + 10}", "--config.checkpoint_every=3"]
 
     def line(run):
         return making.command_line(

@@ -35,7 +35,9 @@ def launch(processes, photos, run, *flags):
 def started(line, run):
     """Starts a run that will not end by itself, and waits until it has saved."""
     process = subprocess.Popen(
-        [*line, "--config.epochs=9999"], env=making.environment(), start_new_session=True
+        [*line, *making.LONG_FLAGS, "--config.epochs=9999"],
+        env=making.environment(),
+        start_new_session=True,
     )
     deadline = time.monotonic() + 120
     while not saved_steps(run) and process.poll() is None and time.monotonic() < deadline:
