@@ -13,7 +13,7 @@ from pathlib import Path
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
 _HUGE_PAGE_BYTES = 12 << 30  # Of address space: only what is used takes memory.
-_GROWTH_BYTES, _SETTLING_SECONDS = 512 << 20, 2.0
+_GROWTH_BYTES, _SETTLING_SECONDS = 256 << 20, 2.0
 
 
 def tune_allocator() -> None:
@@ -42,8 +42,9 @@ def tune_allocator() -> None:
 
 
 def _release_holes(libc: ctypes.CDLL) -> None:
-    """Now and then a sliver in use leaves a block's old place a few bytes too small, and it moves
-    on to new pages. Memory grows only while a step is running, so only holes are given back."""
+    """Now and then a sliver in use leaves the old place a few bytes too small, and the working
+    memory moves on to new pages. While it does, a step is running, so only holes are given back;
+    and the kernel hands those same pages out again."""
 
     def resident() -> int:
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE

@@ -34,11 +34,6 @@ CPU = Ops(
     over_images=slices.in_slices,
     batch_axis=2,
 )
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # Left alone, loops use half of an AVX-512 register.
-    # Working memory in several blocks, which malloc can fit into the last step's places.
-    "xla_multiheap_size_constraint_per_heap": 128 << 20,
-}
 
 
 def ops_for(platform: str) -> Ops:
@@ -47,5 +42,5 @@ def ops_for(platform: str) -> Ops:
 
 
 def compiler_options(platform: str) -> dict[str, Any]:
-    """For `jax.jit`."""
-    return _CPU_OPTIONS if platform == "cpu" else {}
+    """For `jax.jit`. Left alone, XLA's CPU loops use only half of an AVX-512 register."""
+    return {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else {}
