@@ -29,62 +29,67 @@ def test_parameter_counts_are_the_published_ones(table, count):
     assert jax.tree.map(jnp.shape, made) == jax.tree.map(jnp.shape, net.weight_shapes())
 
 
-@functools.cache
-def pytorch_reference(seed):
-    """The paper's net in float64, written from the paper with nothing of ours."""
+def pytorch_gradients(params, images, ours):
+    """The paper's net in float64, written from the paper.
+
+    Rounding can tip a ReLU or a pooling window the other way, which moves a gradient by 1e-2. So
+    before each of them our values are checked, and then stand in for PyTorch's.
+    """
     torch = pytest.importorskip("torch")
     functional = torch.nn.functional
-    net, random = Architecture.from_table("paper", 7, width=0.25), np.random.default_rng(seed)
-
-    def draw(weight):
-        return np.float32(
-            random.standard_normal(weight.shape) * (2 / np.prod(weight.shape[:-1] or 20)) ** 0.5
-        )
-
-    params = jax.tree.map(draw, net.weight_shapes())
-    images = np.float32(random.normal(0, 50, (4, 224, 224, 3)))
     p = jax.tree.map(lambda w: torch.tensor(w, dtype=torch.float64, requires_grad=True), params)
 
-    def conv(name, x, **options):
-        return functional.conv2d(
-            x, p[name]["kernel"].permute(3, 2, 0, 1), p[name]["bias"], **options
-        ).relu()
+    def agreed(name, x):
+        value = torch.tensor(np.moveaxis(np.float64(ours[name]), -1, 1))
+        assert relative_error(value.numpy(), x.detach().numpy()) < 1e-5, name
+        return value + (x - x.detach())
 
-    def normalise_and_pool(x):
+    def conv(name, x, **options):
+        x = functional.conv2d(x, p[name]["kernel"].permute(3, 2, 0, 1), p[name]["bias"], **options)
+        return agreed(f"{name}_pre", x).relu()
+
+    def dense(name, x):
+        return agreed(f"{name}_pre", x @ p[name]["kernel"] + p[name]["bias"])
+
+    def normalise(name, x):
         towers = [functional.local_response_norm(t, 5, 5 * 1e-4, 0.75, 2) for t in x.chunk(2, 1)]
-        return functional.max_pool2d(torch.cat(towers, 1), 3, 2)
+        return agreed(name, torch.cat(towers, 1))
+
+    def pool(x):
+        return functional.max_pool2d(x, 3, 2)
 
     x = functional.pad(torch.tensor(images).double().permute(0, 3, 1, 2), (0, 3, 0, 3))
-    x = normalise_and_pool(conv("conv1", x, stride=4))
-    x = normalise_and_pool(conv("conv2", x, padding=2, groups=2))
+    x = pool(normalise("lrn1", conv("conv1", x, stride=4)))
+    x = pool(normalise("lrn2", conv("conv2", x, padding=2, groups=2)))
     x = conv("conv4", conv("conv3", x, padding=1), padding=1, groups=2)
-    x = (
-        functional.max_pool2d(conv("conv5", x, padding=1, groups=2), 3, 2)
-        .permute(0, 2, 3, 1)
-        .flatten(1)
-    )
-    for name in ("fc6", "fc7"):
-        x = 0.5 * (x @ p[name]["kernel"] + p[name]["bias"]).relu()
-    logits = x @ p["fc8"]["kernel"] + p["fc8"]["bias"]
+    x = pool(conv("conv5", x, padding=1, groups=2)).permute(0, 2, 3, 1).flatten(1)
+    logits = dense("fc8", 0.5 * dense("fc7", 0.5 * dense("fc6", x).relu()).relu())
     functional.cross_entropy(logits, torch.arange(4), reduction="sum").backward()
-    return net, params, images, logits.detach().numpy(), jax.tree.map(lambda w: w.grad.numpy(), p)
+    return jax.tree.map(lambda w: w.grad.numpy(), p)
 
 
 @pytest.mark.parametrize("ops", ["PLAIN", "CPU", "ACCELERATOR"])
-def test_logits_and_every_gradient_equal_pytorchs(ops):
-    def loss(params, images):
-        model = AlexNet(pytorch_reference(0)[0], ops=getattr(backends, ops))
-        logits = model.apply({"params": params}, images)
-        return score(jax.nn.log_softmax(logits), jnp.arange(4)).loss, logits
+def test_every_layer_and_every_gradient_equal_pytorchs(ops):
+    net = Architecture.from_table("paper", 7, width=0.25)
+    model = AlexNet(net, ops=getattr(backends, ops))
+    layers = [f"{name}_pre" for name in net.layer_names] + ["lrn1", "lrn2"]
 
-    gradient, worst = jax.jit(jax.grad(loss, has_aux=True)), []
-    for _, params, images, expected_logits, expected_grads in map(pytorch_reference, range(5)):
+    def loss(params, images):
+        seen = model.apply({"params": params}, images, layers, method="features")
+        return score(jax.nn.log_softmax(seen["fc8_pre"]), jnp.arange(4)).loss, seen
+
+    def draw(random, weight):
+        deviation = (2 / np.prod(weight.shape[:-1] or 20)) ** 0.5
+        return np.float32(random.standard_normal(weight.shape) * deviation)
+
+    gradient = jax.jit(jax.grad(loss, has_aux=True))
+    for random in map(np.random.default_rng, range(5)):
+        params = jax.tree.map(functools.partial(draw, random), net.weight_shapes())
+        images = np.float32(random.normal(0, 50, (4, 224, 224, 3)))
         with jax.numpy_rank_promotion("raise"):
-            grads, logits = gradient(params, images)
-        assert relative_error(logits, expected_logits) < 1e-5
-        worst.append(max(jax.tree.leaves(jax.tree.map(relative_error, grads, expected_grads))))
-    # In some draws rounding tips a ReLU or a pooling window the other way, which shows at 1e-2.
-    assert sorted(worst)[1] < 2e-5 and max(worst) < 0.1, worst
+            grads, seen = gradient(params, images)
+        errors = jax.tree.map(relative_error, grads, pytorch_gradients(params, images, seen))
+        assert max(jax.tree.leaves(errors)) < 2e-5, errors
 
 
 @pytest.mark.parametrize(("inverted", "kept", "at_test"), [(False, 1.0, 0.5), (True, 2.0, 1.0)])
