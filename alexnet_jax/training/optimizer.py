@@ -34,7 +34,7 @@ class Optimizer:
         return {"velocity": weights}
 
     def update(
-        self, params: Params, memory: Memory, grads: Params, rate: jax.Array, towers: int = 1
+        self, params: Params, memory: Memory, grads: Params, rate: jax.Array, towers: int
     ) -> tuple[Params, Memory]:
         is_bias = jax.tree.map_with_path(lambda path, _: path[-1].key == "bias", params)
         decays = jax.tree.map(lambda bias: self.decay_biases or not bias, is_bias)

@@ -21,7 +21,8 @@ def test_the_update_follows_the_papers_equation_across_a_drop_of_the_rate(releas
     params, memory = jax.tree.map(jnp.float32, ({"fc6": w}, {"velocity": {"fc6": v}}))
     for rate in (0.01, 0.01, 0.01, 0.001, 0.001):
         g = {name: 0.1 * random.standard_normal(6) for name in w}
-        params, memory = rule.update(params, memory, {"fc6": jax.tree.map(jnp.float32, g)}, rate)
+        grads = {"fc6": jax.tree.map(jnp.float32, g)}
+        params, memory = rule.update(params, memory, grads, rate, towers=2)
         for name in w:
             decay, own_rate = (0, 2 * rate) if released and name == "bias" else (0.0005, rate)
             v[name] = 0.9 * v[name] - decay * own_rate * w[name] - own_rate * g[name]
