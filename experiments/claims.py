@@ -79,7 +79,7 @@ def steps_at_best_rate(activation: str) -> Measure:
 
         def steps(rate: float, seed: int, most: int = _MOST_STEPS) -> int:
             changes = {"model.activation": activation, "optimizer.learning_rate": rate}
-            for until in range(_STEPS_AT_A_TIME, most + _STEPS_AT_A_TIME, _STEPS_AT_A_TIME):
+            for until in (*range(_STEPS_AT_A_TIME, most, _STEPS_AT_A_TIME), most):
                 if found := steps_to(bare.train(changes, seed, until), _TRAINING_ERROR):
                     return found
             return _MOST_STEPS
