@@ -24,7 +24,8 @@ class Result(NamedTuple):
         ours, other = self.choice.values, self.alternative.values
         if len(ours) < 2:
             return "one seed cannot tell"
-        if not stats.ttest_ind(ours, other, equal_var=False).pvalue < 0.05:
+        moments = (f(v) for v in (ours, other) for f in (statistics.mean, statistics.stdev, len))
+        if not stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue < 0.05:
             return "within noise"
         return "agrees" if sum(ours) < sum(other) else "**disagrees**"
 
@@ -52,7 +53,7 @@ def table(results: Mapping[str, Result]) -> str:
 def plot(results: Mapping[str, Result], path: Path) -> None:
     """A panel for each claim, with a dot for each seed."""
     rows = -(-len(results) // _COLUMNS)
-    figure = Figure(figsize=(2.4 * _COLUMNS, 2.6 * rows), layout="constrained")
+    figure = Figure(figsize=(2.8 * _COLUMNS, 2.6 * rows), layout="constrained")
     for place, (claim, *both) in enumerate(results.values(), 1):
         axes = figure.add_subplot(rows, _COLUMNS, place, title=claim.title, ylabel=claim.unit)
         for x, (_, values) in enumerate(both):

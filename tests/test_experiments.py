@@ -59,11 +59,13 @@ def test_a_real_run_is_trained_and_scored(run, photos, tmp_path):
     assert claims.error("base")(setting, [0]).values == [pytest.approx(expected)]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("against", "cells"),
     [
         ([20, 21, 22], "b: 21.0 ± 1.0 | agrees"),
         ([9, 12, 15], "b: 12.0 ± 3.0 | within noise"),
+        ([12, 12, 12], "b: 12.0 ± 0.0 | within noise"),
         ([1, 2, 3], "b: 2.0 ± 1.0 | **disagrees**"),
     ],
 )
