@@ -13,7 +13,7 @@ from pathlib import Path
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
 _HUGE_PAGE_BYTES = 12 << 30  # Of address space: only what is used takes memory.
-_GROWTH_BYTES, _SETTLING_SECONDS = 256 << 20, 2.0
+_GROWTH_BYTES, _WATCH_SECONDS = 192 << 20, 0.03
 
 
 def tune_allocator() -> None:
@@ -43,15 +43,15 @@ def tune_allocator() -> None:
 
 def _release_holes(libc: ctypes.CDLL) -> None:
     """Now and then a sliver in use leaves the old place a few bytes too small, and the working
-    memory moves on to new pages. While it does, a step is running, so only holes are given back;
-    and the kernel hands those same pages out again."""
+    memory moves on to new pages. Giving the holes back as soon as that begins lets the kernel hand
+    the same pages out again, which on a virtual machine is several times quicker than new ones."""
 
     def resident() -> int:
         return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
+    needed = resident()
     while True:
-        settled = resident()
-        while resident() < settled + _GROWTH_BYTES:
-            time.sleep(0.05)
-        libc.malloc_trim(0)
-        time.sleep(_SETTLING_SECONDS)
+        time.sleep(_WATCH_SECONDS)
+        if resident() > needed + _GROWTH_BYTES:
+            libc.malloc_trim(0)
+            needed = max(needed, resident())
