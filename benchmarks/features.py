@@ -21,16 +21,8 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
     def contender(mode: str) -> tuple[dict[str, float], Finished]:
         shutil.rmtree(out := scratch / "out", ignore_errors=True)
         if mode == "ours":
-            finished = alexnet(
-                "features",
-                "--checkpoint",
-                args.checkpoint,
-                "--layers",
-                ",".join(_LAYERS),
-                "--out",
-                out,
-                args.data,
-            )
+            flags = "--checkpoint", args.checkpoint, "--layers", ",".join(_LAYERS), "--out", out
+            finished = alexnet("features", *flags, args.data)
         else:
             finished = module("benchmarks.features", mode, scratch / "net.pt", args.data, out)
         images = len(np.load(out / "fc7.npy", "r"))

@@ -19,13 +19,8 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
         p.resolve() for p in args.originals.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg")
     )
     for number in range(_IMAGES):
-        link = (
-            scratch
-            / "originals"
-            / ("train" if number > 1 else "val")
-            / str(number % 2)
-            / f"{number}.jpg"
-        )
+        split = "train" if number > 1 else "val"
+        link = scratch / f"originals/{split}/{number % 2}/{number}.jpg"
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(photos[number % len(photos)])
     for kind in ("jpeg", "raw"):

@@ -28,13 +28,8 @@ def loader(
         image.draft("RGB", (size, size))
         return image.convert("RGB")
 
-    steps = [
-        v2.Resize(size),
-        v2.CenterCrop(size),
-        *then,
-        v2.PILToTensor(),
-        lambda x: x.permute(1, 2, 0),
-    ]
+    square = v2.Resize(size), v2.CenterCrop(size)
+    steps = [*square, *then, v2.PILToTensor(), lambda x: x.permute(1, 2, 0)]
     read = by_pillow if decoder == "pillow" else _by_torchvision
     dataset = torchvision.datasets.ImageFolder(root, v2.Compose(steps), loader=read)
     return torch.utils.data.DataLoader(

@@ -16,11 +16,8 @@ class FastLRN(nn.Module):
         self.lrn, self.fused = exported[2], fused
         assert self.lrn.beta == 0.75
         channel = torch.arange(self.channels)
-        band = (
-            ((channel[:, None] - channel).abs() <= self.lrn.size // 2)
-            * self.lrn.alpha
-            / self.lrn.size
-        )
+        near = (channel[:, None] - channel).abs() <= self.lrn.size // 2
+        band = near * self.lrn.alpha / self.lrn.size
         self.register_buffer("band", band.repeat(self.towers, 1)[..., None, None])
         self.register_buffer("k", torch.full((self.towers * self.channels,), self.lrn.k))
 
@@ -31,10 +28,8 @@ class FastLRN(nn.Module):
         # Shifted sums, for a compiler to fuse.
         n, y = self.lrn.size, x.permute(0, 2, 3, 1).unflatten(3, (self.towers, self.channels))
         squares = nn.functional.pad(y * y, (n // 2, n // 2))
-        root = (
-            self.lrn.k
-            + self.lrn.alpha / n * sum(squares[..., i : i + self.channels] for i in range(n))
-        ).rsqrt()
+        sums = sum(squares[..., i : i + self.channels] for i in range(n))
+        root = (self.lrn.k + self.lrn.alpha / n * sums).rsqrt()
         return (y * root * root.sqrt()).flatten(3).permute(0, 3, 1, 2)
 
 

@@ -17,15 +17,8 @@ def _decoded(root: Path, batch_size: int, size: int, crop: int) -> Iterator:
 
     from benchmarks.peer_loader import loader
 
-    return iter(
-        loader(
-            root / "train",
-            size,
-            batch_size,
-            [v2.RandomCrop(crop), v2.RandomHorizontalFlip()],
-            repeats=100,
-        )
-    )
+    augment = [v2.RandomCrop(crop), v2.RandomHorizontalFlip()]
+    return iter(loader(root / "train", size, batch_size, augment, repeats=100))
 
 
 def _resident(root: Path, batch_size: int, crop: int, device: str) -> Iterator:
@@ -41,15 +34,11 @@ def _resident(root: Path, batch_size: int, crop: int, device: str) -> Iterator:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name, kind in {
-        "net": Path,
-        "data": Path,
-        "mode": str,
-        "batch_size": int,
-        "warm_up": int,
-        "steps": int,
-    }.items():
-        parser.add_argument(name, type=kind)
+    parser.add_argument("net", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("mode", choices=("eager", "compiled"))
+    for name in ("batch_size", "warm_up", "steps"):
+        parser.add_argument(name, type=int)
     args, gpu = parser.parse_args(), torch.cuda.is_available()
     device, torch.backends.cudnn.benchmark = "cuda" if gpu else "cpu", True
     net, preprocessing = load_net(args.net, fused=args.mode == "compiled")

@@ -10,16 +10,11 @@ from benchmarks.measuring import alexnet
 
 def run(args: argparse.Namespace, scratch: Path) -> None:
     photo = next(path for path in args.data.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    folders = "--data", args.data, "--workdir", scratch / "run"
     commands = {
         "`--help`": ["--help"],
         "`predict` on one photo": ["predict", "--checkpoint", args.checkpoint, photo],
-        "Training: one step, saved": [
-            "--data",
-            args.data,
-            "--workdir",
-            scratch / "run",
-            "--config.max_steps=1",
-        ],
+        "Training: one step, saved": [*folders, "--config.max_steps=1"],
     }
     print("\n| Whole command | Seconds | Range |\n|---|---|---|")
     for name, arguments in commands.items():

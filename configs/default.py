@@ -68,9 +68,7 @@ def get_config() -> ConfigDict:
     optimizer.weight_decay = 0.0005
     optimizer.decay_biases = True
     optimizer.bias_rate = 1.0  # The biases' rate, as a multiple of the kernels'.
-    optimizer.muon_rate = (
-        0.0  # Above 0: convolutions take orthogonal steps, at this times the rate.
-    )
+    optimizer.muon_rate = 0.0  # Above 0: convolutions step orthogonally, at this times the rate.
     optimizer.label_smoothing = 0.0
 
     config.schedule = schedule = ConfigDict()  # §5
