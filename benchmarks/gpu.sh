@@ -31,8 +31,8 @@ else
   size=(--steps 3) images=150
 fi
 
-status=0
-"$python" -m pytest -q tests/ops tests/model tests/training/test_train.py \
+status=0 # With XLA_FLAGS set, even to nothing, the tests compile as users' programs do.
+XLA_FLAGS=${XLA_FLAGS:-} "$python" -m pytest -q tests/ops tests/model tests/training/test_train.py \
   -k 'not test_train.py or loss_falls or dispatch or bfloat16 or every_mesh' || status=$?
 
 "$python" -c 'import pathlib, sys; from alexnet_jax.data.shapes import write_shapes

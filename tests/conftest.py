@@ -4,7 +4,10 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-os.environ["JAX_NUM_CPU_DEVICES"] = "8"  # Before JAX is imported.
+# Before JAX is imported. Tiny nets spend their time compiling, which this cuts to a third; the
+# tests of the arithmetic ask for `making.OPTIMISED`.
+os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 from tests import making
 

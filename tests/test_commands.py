@@ -67,13 +67,8 @@ def test_every_preset_is_sound(preset, capsys):
 
 
 def test_summary_gives_the_papers_totals(capsys):
-    call(
-        "summary",
-        "--config",
-        making.ROOT / "configs/default.py",
-        "--config.mesh.model=2",
-        "--config.mesh.data=1",
-    )
+    mesh = "--config.mesh.model=2", "--config.mesh.data=1"
+    call("summary", "--config", making.ROOT / "configs/default.py", *mesh)
     total = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("Total"))
     assert total.split() == ["Total", "60,965,224", "724,406,816", "30,482,612"]
 

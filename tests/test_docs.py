@@ -38,11 +38,8 @@ def test_the_examples_run(photos, tmp_path, monkeypatch):
                 continue
             for line in code.replace("\\\n", "").splitlines():
                 program, *arguments = shlex.split(line, comments=True)
-                trains = arguments[0].startswith("-")
-                assert (
-                    program == "alexnet"
-                    and making.call(*arguments, *making.TINY_FLAGS * trains) == 0
-                )
+                flags = making.TINY_FLAGS if arguments[0].startswith("-") else []
+                assert program == "alexnet" and making.call(*arguments, *flags) == 0
     assert ran >= 12 and names["saliency"].shape == (64, 64) and names["saliency"].any()
     assert names["similarity"].diagonal() == pytest.approx(1)
 

@@ -18,18 +18,8 @@ from tests.soak import soak
 
 
 def launch(processes, photos, run, *flags):
-    """Every process compiles for itself, which takes half as long without optimising."""
-    return [
-        *("env", "XLA_FLAGS=--xla_backend_optimization_level=0"),
-        ROOT / "launch/local.sh",
-        str(processes),
-        *TINY_FLAGS,
-        "--data",
-        photos,
-        "--workdir",
-        run,
-        *flags,
-    ]
+    folders = "--data", photos, "--workdir", run
+    return [ROOT / "launch/local.sh", str(processes), *TINY_FLAGS, *folders, *flags]
 
 
 def started(line, run):
@@ -133,10 +123,4 @@ def test_the_tpu_script_hands_each_argument_over_as_it_is(tmp_path):
     result = making.execute(
         [ROOT / "launch/tpu.sh", "pod", "zone", "--data", "my $HOME; photos"], env=env
     )
-    assert result.stdout.splitlines() == [
-        "-m",
-        "alexnet_jax.main",
-        "--distributed",
-        "--data",
-        "my $HOME; photos",
-    ]
+    assert result.stdout == "-m\nalexnet_jax.main\n--distributed\n--data\nmy $HOME; photos\n"

@@ -31,12 +31,8 @@ def report(run, photos, tmp_path_factory):
 
 def test_the_page_holds_every_picture_and_names_stay_text(report):
     page = (report / "index.html").read_text()
-    assert (
-        len(list(report.glob("*.png")))
-        == page.count('src="data:image/png')
-        == page.count("src=")
-        == 7
-    )
+    assert len(list(report.glob("*.png"))) == 7
+    assert page.count('src="data:image/png') == page.count("src=") == 7
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;00.jpg" in page
 
 
@@ -45,32 +41,16 @@ def test_a_browser_draws_it(report, tmp_path):
         pytest.skip("there is no chromium on PATH")
     (tmp_path / "page.html").write_text((report / "index.html").read_text() + _PROBE)
     quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    quiet += [
-        "--disable-component-update",
-        "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-    ]
-    quiet += ["--no-sandbox"] * (os.geteuid() == 0)
-    line = [
-        browser,
-        "--headless",
-        *quiet,
-        f"--user-data-dir={tmp_path}/profile",
-        "--dump-dom",
-        (tmp_path / "page.html").as_uri(),
-    ]
+    quiet += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path}/profile"]
+    quiet += ["--host-resolver-rules=MAP * ~NOTFOUND"] + ["--no-sandbox"] * (os.geteuid() == 0)
+    line = [browser, "--headless", *quiet, "--dump-dom", (tmp_path / "page.html").as_uri()]
     assert re.findall(r"drawn (\d+), scripts (\d+)", making.execute(line).stdout) == [("7", "1")]
 
 
 def test_without_data_it_draws_what_needs_none_and_spares_other_files(run, tmp_path):
     for _ in range(2):
         making.call("report", "--checkpoint", run, "--out", tmp_path)
-    assert sorted(path.stem for path in tmp_path.iterdir()) == [
-        "curves",
-        "index",
-        "kernels",
-        "split",
-    ]
+    assert {path.stem for path in tmp_path.iterdir()} == {"curves", "index", "kernels", "split"}
     (tmp_path / "index.html").write_text("my own site")
     with pytest.raises(UserError, match="not a report's"):
         making.call("report", "--checkpoint", run, "--out", tmp_path)

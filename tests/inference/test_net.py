@@ -60,12 +60,8 @@ def test_features_before_the_relu_of_one_tower_and_pooled(net, paths):
     for layer in layers:
         assert before[layer].min() < 0
         assert relative_error(before[layer].clip(0), np.split(whole[layer], 2, -1)[1]) < 1e-5
-    assert (
-        relative_error(
-            net.features(paths, "conv2", pool="max")["conv2"], whole["conv2"].max((1, 2))
-        )
-        < 1e-5
-    )
+    pooled = net.features(paths, "conv2", pool="max")["conv2"]
+    assert relative_error(pooled, whole["conv2"].max((1, 2))) < 1e-5
     with pytest.raises(UserError, match="no layer 'pool3'; this net has conv1, lrn1"):
         net.features(paths, ["pool3"])
 
@@ -114,10 +110,8 @@ def test_evaluate_labels_by_the_runs_classes_and_owns_up_to_unreadable_images(
     (tmp_path / "owl/bad.jpg").write_text("")
     with pytest.raises(UserError, match="1 of 4 images could not be read"):
         call("evaluate", "--checkpoint", run, "--data", tmp_path, "--json")
-    assert (
-        printed(capsys) == [{"images": 3, "top1_error": wrong, "top5_error": 0}]
-        and "bad.jpg" in caplog.text
-    )
+    assert printed(capsys) == [{"images": 3, "top1_error": wrong, "top5_error": 0}]
+    assert "bad.jpg" in caplog.text
     (tmp_path / "owl").rename(tmp_path / "yak")
     with pytest.raises(UserError, match="classes that the run does not: yak"):
         call("evaluate", "--checkpoint", run, "--data", tmp_path)

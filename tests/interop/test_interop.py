@@ -37,23 +37,15 @@ def untrained(request, tmp_path_factory):
 def exported(run, kind, folder):
     call("export", "--checkpoint", run, "--format", kind, "--out", folder / "net")
     net, images = alexnet_jax.load(run), [making.picture(seed) for seed in range(3)]
-    return (
-        folder / "net",
-        net.preprocess(images).transpose(0, 3, 1, 2),
-        net.features(images, ["pool2", "fc8"]),
-    )
+    inputs = net.preprocess(images).transpose(0, 3, 1, 2)
+    return folder / "net", inputs, net.features(images, ["pool2", "fc8"])
 
 
 def assert_carries_classes_and_preprocessing(metadata):
-    assert json.loads(metadata["classes"]) == ["a", "b", "c"] and json.loads(metadata["names"]) == {
-        "a": "ant"
-    }
-    assert json.loads(metadata["preprocessing"]) == {
-        "size": 144,
-        "crop": 128,
-        "mean": [120, 110, 100],
-        "std": [1, 1, 1],
-    }
+    assert json.loads(metadata["classes"]) == ["a", "b", "c"]
+    assert json.loads(metadata["names"]) == {"a": "ant"}
+    preprocessing = {"size": 144, "crop": 128, "mean": [120, 110, 100], "std": [1, 1, 1]}
+    assert json.loads(metadata["preprocessing"]) == preprocessing
 
 
 def test_onnx_runtime_gives_our_logits_at_any_batch_size(untrained, tmp_path):
@@ -62,12 +54,8 @@ def test_onnx_runtime_gives_our_logits_at_any_batch_size(untrained, tmp_path):
     pytest.importorskip("onnx").checker.check_model(path, full_check=True)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for count in (1, 3):
-        assert (
-            relative_error(
-                session.run(None, {"images": inputs[:count]})[0], expected["fc8"][:count]
-            )
-            < 1e-4
-        )
+        (logits,) = session.run(None, {"images": inputs[:count]})
+        assert relative_error(logits, expected["fc8"][:count]) < 1e-4
     assert_carries_classes_and_preprocessing(session.get_modelmeta().custom_metadata_map)
 
 
@@ -102,19 +90,8 @@ def assert_equals_torchvision(model, run, paths):
     import torchvision
 
     modules = [*model.features, *model.classifier]
-    places = {
-        "conv1": 1,
-        "pool1": 2,
-        "conv2": 4,
-        "pool2": 5,
-        "conv3": 7,
-        "conv4": 9,
-        "conv5": 11,
-        "pool5": 12,
-        "fc6": 15,
-        "fc7": 18,
-        "fc8": 19,
-    }
+    places = {"conv1": 1, "pool1": 2, "conv2": 4, "pool2": 5, "conv3": 7, "conv4": 9, "conv5": 11}
+    places |= {"pool5": 12, "fc6": 15, "fc7": 18, "fc8": 19}
     expected = {}
     for layer, place in places.items():
         modules[place].register_forward_hook(

@@ -8,7 +8,7 @@ import pytest
 from alexnet_jax import AlexNet, Architecture
 from alexnet_jax.model.scores import score
 from alexnet_jax.ops import backends
-from tests.making import relative_error
+from tests.making import OPTIMISED, relative_error
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,8 @@ from tests.making import relative_error
 )
 def test_parameter_counts_are_the_published_ones(table, count):
     net = Architecture.from_table(table, 1000)
-    made = jax.eval_shape(AlexNet(net).init, jax.random.key(0), jnp.zeros((1, 224, 224, 3)))[
-        "params"
-    ]
+    images = jnp.zeros((1, 224, 224, 3))
+    made = jax.eval_shape(AlexNet(net).init, jax.random.key(0), images)["params"]
     assert sum(weight.size for weight in jax.tree.leaves(made)) == net.parameter_count == count
     assert jax.tree.map(jnp.shape, made) == jax.tree.map(jnp.shape, net.weight_shapes())
 
@@ -82,7 +81,7 @@ def test_every_layer_and_every_gradient_equal_pytorchs(ops):
         deviation = (2 / np.prod(weight.shape[:-1] or 20)) ** 0.5
         return np.float32(random.standard_normal(weight.shape) * deviation)
 
-    gradient = jax.jit(jax.grad(loss, has_aux=True))
+    gradient = jax.jit(jax.grad(loss, has_aux=True), compiler_options=OPTIMISED)
     for random in map(np.random.default_rng, range(5)):
         params = jax.tree.map(functools.partial(draw, random), net.weight_shapes())
         images = np.float32(random.normal(0, 50, (4, 224, 224, 3)))

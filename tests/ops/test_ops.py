@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from alexnet_jax.ops import conv, dense, lrn, pool, slices
-from tests.making import relative_error
+from tests.making import OPTIMISED, relative_error
 
 CASES = range(5)
 
@@ -19,7 +19,7 @@ def assert_same_value_and_gradient(tuned, plain, *arguments, tolerance=2e-5):
     with jax.default_matmul_precision("highest"):
         results = jax.jit(
             lambda: (both(tuned), both(plain)),
-            compiler_options={"xla_disable_hlo_passes": "constant_folding"},
+            compiler_options=OPTIMISED | {"xla_disable_hlo_passes": "constant_folding"},
         )()
     for actual, expected in zip(*results, strict=True):
         assert relative_error(actual, np.float64(expected)) < tolerance
