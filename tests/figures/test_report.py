@@ -50,7 +50,8 @@ def test_a_browser_draws_it(report, tmp_path):
 def test_without_data_it_draws_what_needs_none_and_spares_other_files(run, tmp_path):
     for _ in range(2):
         making.call("report", "--checkpoint", run, "--out", tmp_path)
-    assert {path.stem for path in tmp_path.iterdir()} == {"curves", "index", "kernels", "split"}
+    written = sorted(path.stem for path in tmp_path.iterdir())
+    assert written == ["curves", "index", "kernels", "split"]
     (tmp_path / "index.html").write_text("my own site")
     with pytest.raises(UserError, match="not a report's"):
         making.call("report", "--checkpoint", run, "--out", tmp_path)
