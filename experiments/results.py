@@ -24,10 +24,15 @@ class Result(NamedTuple):
         ours, other = self.choice.values, self.alternative.values
         if len(ours) < 2:
             return "one seed cannot tell"
-        moments = (f(v) for v in (ours, other) for f in (statistics.mean, statistics.stdev, len))
-        if not stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue < 0.05:
+        # From moments, since `ttest_ind` warns when all of a variant's seeds give one value.
+        test = stats.ttest_ind_from_stats(*_moments(ours), *_moments(other), equal_var=False)
+        if not test.pvalue < 0.05:
             return "within noise"
         return "agrees" if sum(ours) < sum(other) else "**disagrees**"
+
+
+def _moments(values: list[float]) -> tuple[float, float, int]:
+    return statistics.mean(values), statistics.stdev(values), len(values)
 
 
 def table(results: Mapping[str, Result]) -> str:
