@@ -35,7 +35,7 @@ status=0 # With XLA_FLAGS set, even to nothing, the tests compile as users' prog
 XLA_FLAGS=${XLA_FLAGS:-} "$python" -m pytest -q tests/ops tests/model tests/training/test_train.py \
   -k 'not test_train.py or loss_falls or dispatch or bfloat16 or every_mesh' || status=$?
 
-"$python" -c 'import pathlib, sys; from alexnet_jax.data.shapes import write_shapes
+"$python" -c 'import pathlib, sys; from alexnet_jax.data.sources.shapes import write_shapes
 write_shapes(pathlib.Path(sys.argv[1]), int(sys.argv[2]), 4)' "$scratch/shapes" "$images"
 "$python" -m alexnet_jax.main prepare --data "$scratch/shapes" --out "$scratch/raw" --format raw
 "$python" -m benchmarks --only training --data "$scratch/raw" --rounds 1 "${size[@]}"

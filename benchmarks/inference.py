@@ -37,7 +37,7 @@ def _set_up(checkpoint: str, scratch: Path, data: str) -> None:
     import torch
 
     import alexnet_jax
-    from alexnet_jax.data.listing import expand
+    from alexnet_jax.data.sources.listing import expand
     from alexnet_jax.inference.images import decode_all
     from benchmarks.peer_net import load_net
 

@@ -48,9 +48,9 @@ def _batches(reader: str, source: Path) -> Iterator:
         from benchmarks.peer_loader import loader
 
         return iter(loader(source / "train", _SIZE, _BATCH, [], reader, repeats=200))
-    from alexnet_jax.data.decode import Framing
+    from alexnet_jax.data.images.decode import Framing
     from alexnet_jax.data.pipeline import EpochOrder
-    from alexnet_jax.data.sources import open_dataset
+    from alexnet_jax.data.sources.opening import open_dataset
     from alexnet_jax.parallel.mesh import make_mesh
     from alexnet_jax.training.feed import Feed
 

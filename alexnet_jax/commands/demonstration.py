@@ -8,7 +8,7 @@ from pathlib import Path
 
 from alexnet_jax.commands import evaluate, predict
 from alexnet_jax.config import load_config
-from alexnet_jax.data.shapes import write_shapes
+from alexnet_jax.data.sources.shapes import write_shapes
 from alexnet_jax.inference.ensemble import Ensemble
 from alexnet_jax.inference.net import load
 from alexnet_jax.training.train import train

@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from alexnet_jax.data.listing import expand
+from alexnet_jax.data.sources.listing import expand
 from alexnet_jax.inference.feature_files import write_features
 from alexnet_jax.inference.net import load
 from alexnet_jax.inference.readout import Readout

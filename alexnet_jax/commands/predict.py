@@ -4,7 +4,7 @@ import argparse
 import json
 import logging
 
-from alexnet_jax.data.listing import expand
+from alexnet_jax.data.sources.listing import expand
 from alexnet_jax.inference.ensemble import Ensemble
 from alexnet_jax.inference.net import Prediction, load
 

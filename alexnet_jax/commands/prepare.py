@@ -4,8 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from alexnet_jax.data.preparing import prepare
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.sources.opening import open_dataset
+from alexnet_jax.data.sources.preparing import prepare
 from alexnet_jax.errors import UserError
 
 _log = logging.getLogger(__name__)

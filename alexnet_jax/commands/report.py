@@ -8,7 +8,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
 from alexnet_jax.figures import of_data, of_run, page
 from alexnet_jax.inference.ensemble import Ensemble

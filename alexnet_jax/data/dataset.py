@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from alexnet_jax.data.decode import Framing, Picture, UnreadableImage, decode
+from alexnet_jax.data.images.decode import Framing, Picture, UnreadableImage, decode
 from alexnet_jax.errors import UserError, listed
 
 NO_LABEL = -1  # Marks a row of a batch that holds no image: padding, or an unreadable file.

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 
 Array = TypeVar("Array", bound=Any)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Examples, Statistics
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.errors import UserError
 
 SAMPLE_IMAGES = 2048

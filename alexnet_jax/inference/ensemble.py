@@ -10,8 +10,8 @@ import numpy as np
 from tqdm import tqdm
 
 from alexnet_jax.data.dataset import Dataset, Examples
-from alexnet_jax.data.decode import Framing
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.inference import images as inputs
 from alexnet_jax.inference.net import Net, Prediction, in_batches, ranked

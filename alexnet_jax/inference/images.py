@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from alexnet_jax.data.decode import Framing, Picture, UnreadableImage, decode, read_file
+from alexnet_jax.data.images.decode import Framing, Picture, UnreadableImage, decode, read_file
 from alexnet_jax.errors import UserError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray | jax.Array

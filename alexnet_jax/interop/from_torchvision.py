@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from alexnet_jax.data.decode import Framing
-from alexnet_jax.data.ilsvrc_labels import numbered_lines, read_label_file
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.data.sources.ilsvrc_labels import numbered_lines, read_label_file
 from alexnet_jax.errors import UserError, listed, require
 from alexnet_jax.interop.layout import from_channels_first
 from alexnet_jax.interop.safetensors_file import read_tensors

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from alexnet_jax.config import fields
 from alexnet_jax.data.augment import Augmentation
 from alexnet_jax.data.dataset import Dataset
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.data.statistics import compute_statistics
 from alexnet_jax.errors import UserError, listed

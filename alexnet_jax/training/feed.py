@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Batch, Examples
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.parallel import shardings
 from alexnet_jax.training.step import Labelled
 

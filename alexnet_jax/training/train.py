@@ -12,7 +12,7 @@ from alexnet_jax import files
 from alexnet_jax.config import check
 from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.pipeline import EpochOrder
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
 from alexnet_jax.parallel import hosts, shardings
 from alexnet_jax.parallel.mesh import make_mesh, platform_of

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from alexnet_jax.data.decode import Framing, UnreadableImage, decode
+from alexnet_jax.data.images.decode import Framing, UnreadableImage, decode
 from tests.making import picture
 
 FRAMING = Framing(64)

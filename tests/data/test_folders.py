@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from alexnet_jax import UserError
-from alexnet_jax.data.decode import Framing
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.sources.opening import open_dataset
 from tests.making import class_folders, picture
 
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from alexnet_jax.data import statistics
 from alexnet_jax.data.augment import Augmentation, augment, lighting
 from alexnet_jax.data.dataset import Statistics
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.pipeline import EpochOrder, in_parallel
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.sources.opening import open_dataset
 
 COLOURS = Statistics(
     [0.5] * 3,

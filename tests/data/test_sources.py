@@ -10,9 +10,9 @@ import pytest
 import scipy.io
 
 from alexnet_jax import UserError
-from alexnet_jax.data import ilsvrc_labels, preparing
-from alexnet_jax.data.decode import Framing
-from alexnet_jax.data.sources import open_dataset
+from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.sources import ilsvrc_labels, preparing
+from alexnet_jax.data.sources.opening import open_dataset
 from tests import making
 
 WNIDS = {"n00000001": "tabby cat", "n00000002": "dog", "n00000003": "owl"}

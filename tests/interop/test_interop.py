@@ -10,7 +10,7 @@ from PIL import Image
 
 import alexnet_jax
 from alexnet_jax import Architecture, UserError
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import write_run

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding
 
 from alexnet_jax import load_config
 from alexnet_jax.data.dataset import Statistics
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.model.traffic import bytes_sent
 from alexnet_jax.ops.backends import ops_for

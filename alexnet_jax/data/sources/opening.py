@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from alexnet_jax.data import folders, ilsvrc, prepared
 from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.data.sources import folders, ilsvrc, prepared
 from alexnet_jax.errors import UserError
 
 
 def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
     """Opens class folders, ILSVRC-2012, prepared data or "tfds:NAME", for images of `size`."""
     if str(source).startswith("tfds:"):
-        from alexnet_jax.data.tfds import open_tfds  # Slow to import.
+        from alexnet_jax.data.sources.tfds import open_tfds  # Slow to import.
 
         return open_tfds(str(source).removeprefix("tfds:"))
     root = Path(source).expanduser()

@@ -14,9 +14,10 @@ import simplejpeg
 from tqdm import tqdm
 
 from alexnet_jax import files
-from alexnet_jax.data import pipeline, prepared
+from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples
-from alexnet_jax.data.decode import Framing
+from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.sources import prepared
 from alexnet_jax.data.statistics import compute_statistics
 from alexnet_jax.errors import UserError
 

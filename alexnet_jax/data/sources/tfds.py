@@ -8,8 +8,8 @@ from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
 from alexnet_jax.data.dataset import Dataset, Examples
-from alexnet_jax.data.decode import UnreadableImage
-from alexnet_jax.data.records import ArrayRecordShard, Shards, TFRecordShard
+from alexnet_jax.data.images.decode import UnreadableImage
+from alexnet_jax.data.sources.records import ArrayRecordShard, Shards, TFRecordShard
 from alexnet_jax.errors import UserError, listed, require
 
 _SHARDS: dict[str, type[ArrayRecordShard | TFRecordShard]] = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from os import DirEntry
 from pathlib import Path
 
-from alexnet_jax.data import listing
 from alexnet_jax.data.dataset import Dataset, Examples
-from alexnet_jax.data.stores import Files
+from alexnet_jax.data.sources import listing
+from alexnet_jax.data.sources.stores import Files
 from alexnet_jax.errors import UserError, listed
 
 _log = logging.getLogger(__name__)

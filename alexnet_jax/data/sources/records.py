@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from alexnet_jax.data.stores import read_stretch
+from alexnet_jax.data.sources.stores import read_stretch
 from alexnet_jax.errors import UserError
 
 

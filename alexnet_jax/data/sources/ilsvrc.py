@@ -10,9 +10,9 @@ from typing import BinaryIO
 import numpy as np
 from tqdm import tqdm
 
-from alexnet_jax.data import folders, ilsvrc_labels, listing
 from alexnet_jax.data.dataset import Dataset, Examples
-from alexnet_jax.data.stores import Files, Members
+from alexnet_jax.data.sources import folders, ilsvrc_labels, listing
+from alexnet_jax.data.sources.stores import Files, Members
 from alexnet_jax.errors import UserError
 
 _log = logging.getLogger(__name__)

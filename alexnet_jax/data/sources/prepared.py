@@ -9,8 +9,8 @@ import numpy as np
 import simplejpeg
 
 from alexnet_jax.data.dataset import Dataset, Examples, Statistics
-from alexnet_jax.data.decode import UnreadableImage
-from alexnet_jax.data.records import ArrayRecordShard, Shards
+from alexnet_jax.data.images.decode import UnreadableImage
+from alexnet_jax.data.sources.records import ArrayRecordShard, Shards
 from alexnet_jax.errors import UserError
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from alexnet_jax.data.decode import MAX_BYTES, UnreadableImage, read_file
+from alexnet_jax.data.images.decode import MAX_BYTES, UnreadableImage, read_file
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from alexnet_jax.data.decode import is_image
+from alexnet_jax.data.images.decode import is_image
 from alexnet_jax.errors import UserError
 
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found", "icon\r"}

@@ -1,0 +1,1 @@
+"""Which images, with which labels: folders, tables, ILSVRC, TFDS and prepared data."""
