@@ -110,6 +110,7 @@ class Dataset:
         train: None where there are only validation images.
         validation: May be empty, where no class has an image to spare.
         fingerprint: Changes when an image is added, removed, renamed or changes size.
+        test: A split that only `evaluate` may look at.
         unsplit: All images, where the source has no splits and a part was held out.
         held_out: Whether the validation set was taken out of the training set.
         names: Readable names for classes, where they are known.
@@ -121,6 +122,7 @@ class Dataset:
     train: Examples | None
     validation: Examples
     fingerprint: str
+    test: Examples | None = None
     unsplit: Examples | None = None
     held_out: bool = False
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
@@ -129,18 +131,28 @@ class Dataset:
 
     @classmethod
     def of(
-        cls, train: Examples | None, validation: Examples | None, identity: Iterable[object]
+        cls,
+        train: Examples | None,
+        validation: Examples | None,
+        identity: Iterable[object],
+        test: Examples | None = None,
     ) -> "Dataset":
-        """Labels both splits by the training set's class names, holding part out if need be."""
-        first = train or validation
+        """Labels the splits by the training set's class names, holding part out if need be.
+
+        Each split is None where the source has none; for a source with no splits at all, see
+        `without_splits`. The fingerprint is a hash of `identity`.
+        """
+        first = train or validation or test
         assert first is not None
         classes = tuple(sorted(first.classes))
         if len(set(classes)) < len(classes):
             twice = sorted({name for name in classes if classes.count(name) > 1})
             raise UserError(f"two classes have the same name: {listed(twice)}")
-        held_out = validation is None
-        if validation is None:
+        held_out = train is not None and validation is None
+        if held_out:
             train, validation = first.hold_out()
+        elif validation is None:
+            validation = dataclasses.replace(first, rows=first.rows[:0])
         digest = hashlib.sha256()
         for part in identity:
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
@@ -149,5 +161,11 @@ class Dataset:
             train and train.labelled_by(classes, "the training set"),
             validation.labelled_by(classes, "the training set"),
             digest.hexdigest()[:16],
+            test and test.labelled_by(classes, "the training set"),
             held_out=held_out,
         )
+
+    @classmethod
+    def without_splits(cls, images: Examples, identity: Iterable[object]) -> "Dataset":
+        """A source that gives its images no roles: a run may train on it, or be scored on it."""
+        return dataclasses.replace(cls.of(images, None, identity), unsplit=images)

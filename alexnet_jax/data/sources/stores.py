@@ -38,9 +38,10 @@ class Files(Named):
 
     @classmethod
     def of(cls, root: Path, labelled: Iterable[tuple[os.DirEntry[str], int]]) -> "Files":
-        prefix, names, sizes, labels = len(os.path.join(root, "")), [], [], []
+        prefix, names, sizes, labels = os.path.join(root, ""), [], [], []
         for entry, label in labelled:
-            names.append(entry.path[prefix:])
+            # Below the root ".", a path may or may not start with "./".
+            names.append(entry.path.removeprefix(prefix))
             sizes.append(entry.stat().st_size if entry.is_file() else 0)
             labels.append(label)
         return cls(names, np.array(sizes), np.array(labels), str(root))
