@@ -23,7 +23,8 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Preprocessing":
-        return cls(Framing(**fields["framing"]), tuple(fields["mean"]), tuple(fields["std"]))
+        framing = Framing.from_json(fields["framing"])
+        return cls(framing, tuple(fields["mean"]), tuple(fields["std"]))
 
     def normalise(self, images: Array) -> Array:
         """For NumPy or JAX arrays [N, H, W, 3]; returns float32."""

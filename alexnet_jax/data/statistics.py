@@ -1,19 +1,40 @@
-"""The training set's mean colour and the principal components of its colours."""
+"""The training set's bit depth, its mean colour and the principal components of its colours."""
+
+import contextlib
 
 import numpy as np
 
 from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Examples, Statistics
-from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.images.decode import Framing, Levels, UnreadableImage, levels_used
 from alexnet_jax.errors import UserError
 
 SAMPLE_IMAGES = 2048
 _PIXELS_A_SIDE = 64
 
 
+def _sample(examples: Examples) -> np.ndarray:
+    return np.sort(np.random.RandomState(0).permutation(len(examples))[:SAMPLE_IMAGES])
+
+
+def find_levels(examples: Examples) -> Levels | None:
+    """`Framing.levels` for a training set: the widest that a fixed sample of its images uses."""
+
+    def used(chunk: np.ndarray) -> list[Levels]:
+        found = []
+        for row in examples.rows[chunk].tolist():
+            with contextlib.suppress(UnreadableImage):  # It is named when it is loaded.
+                found.append(levels_used(examples.store.read(row)[0]))
+        return [levels for levels in found if levels]
+
+    parts = pipeline.in_parallel(used, pipeline.chunks(_sample(examples), 32))
+    found = [levels for part in parts for levels in part]
+    return (min(black for black, _ in found), max(white for _, white in found)) if found else None
+
+
 def compute_statistics(examples: Examples, framing: Framing) -> Statistics:
     """From a grid of pixels in each of a fixed sample of the images."""
-    sample = np.sort(np.random.RandomState(0).permutation(len(examples))[:SAMPLE_IMAGES])
+    sample = _sample(examples)
     step = max(1, framing.size // _PIXELS_A_SIDE)
 
     def moments(chunk: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:

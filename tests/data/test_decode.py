@@ -1,14 +1,18 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
-from alexnet_jax.data.images.decode import Framing, UnreadableImage, decode
+from alexnet_jax.data.images.decode import Framing, UnreadableImage, decode, is_image
+from tests import making
 from tests.making import picture
 
 FRAMING = Framing(64)
@@ -32,6 +36,8 @@ def pillows_square(image):
     ("mode", "kind", "options"),
     [
         *[("RGB", kind, {}) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")],
+        ("RGB", "JPEG2000", {}),
+        ("RGB", "JPEG2000", {"no_jp2": True}),
         ("RGB", "JPEG", {"progressive": True}),
         *[(mode, "JPEG", {}) for mode in ("CMYK", "L")],
         *[(mode, "PNG", {}) for mode in ("P", "RGBA", "LA")],
@@ -54,6 +60,73 @@ def test_sixteen_bits_are_scaled_not_clipped(kind):
 
 def test_clear_pixels_are_white_whatever_lies_under_them():
     assert (decode(encoded(Image.new("RGBA", (9, 9), (10, 200, 30, 0))), FRAMING) == 255).all()
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize(("ink", "paper"), [("white", "black"), ("black", "white")])
+def test_a_drawing_on_a_clear_background_can_be_seen(mode, ink, paper):
+    clear, expected = Image.new("RGBA", (64, 64)), Image.new("RGB", (64, 64), paper)
+    for image in (clear, expected):
+        ImageDraw.Draw(image).ellipse((9, 9, 50, 40), outline=ink)
+    np.testing.assert_array_equal(decode(encoded(clear.convert(mode)), FRAMING), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory from /proc")
+def test_a_vast_clear_picture_takes_little_more_memory_than_its_pixels(tmp_path):
+    image = Image.new("RGBA", (6000, 6000), (200, 0, 0, 255))
+    image.paste((0, 0, 0, 0), (0, 0, 6000, 3000))
+    image.save(tmp_path / "vast.png", compress_level=1)
+    program = """
+import sys
+from alexnet_jax.data.images.decode import Framing, decode, read_file
+def peak(): return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+before, square = peak(), decode(read_file(sys.argv[1]), Framing(64))
+print(peak() - before, *square[30, 0], *square[33, 0])"""
+    printed = making.execute([sys.executable, "-c", program, tmp_path / "vast.png"]).stdout
+    memory, *colours = map(int, printed.split())
+    assert colours == [255, 255, 255, 200, 0, 0] and memory < 1.5 * 4 * 6000**2
+
+
+def test_a_heic_photo_taken_sideways_is_read_upright(tmp_path):
+    upright, exif = picture(1, (160, 96)), Image.Exif()
+    exif[0x0112] = 6
+    sideways = pillow_heif.from_pillow(upright.transpose(Image.Transpose.ROTATE_90))
+    sideways.save(path := tmp_path / "no suffix", quality=90, exif=exif.tobytes())
+    assert is_image(path)
+    assert distance(decode(path.read_bytes(), FRAMING), pillows_square(upright)) < 2.5
+
+
+def thumbnail_above(photometric):
+    """A TIFF laid out as DNG, NEF and ARW files are."""
+    with tifffile.TiffWriter(buffer := io.BytesIO()) as writer:
+        writer.write(np.asarray(picture(0)), subifds=1, subfiletype=1)
+        writer.write(np.zeros((200, 300), np.uint16), photometric=photometric)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (bytes(128) + b"DICM\2\0\0\0UL", "DICOM"),
+        (thumbnail_above("cfa"), "camera raw"),
+        (b"II*\0\x10\0\0\0CR\2\0" + bytes(99), "camera raw"),
+        (b"\0\0\0\x18ftypcrx \0\0\0\1crx isom", "camera raw"),
+        (b"FUJIFILMCCD-RAW 0201", "camera raw"),
+        (b"\0\0\0\x0cJXL \r\n\x87\n", "JPEG XL"),
+    ],
+    ids=["dcm", "nef", "cr2", "cr3", "raf", "jxl"],
+)
+def test_a_picture_that_is_not_read_counts_and_is_called_what_it_is(content, kind, tmp_path):
+    (path := tmp_path / "IM0001").write_bytes(content)
+    assert is_image(path)
+    with pytest.raises(UnreadableImage, match=kind):
+        decode(content, FRAMING)
+
+
+def test_a_layered_tiff_is_not_raw_and_a_video_is_not_a_picture(tmp_path):
+    assert distance(decode(thumbnail_above("minisblack"), FRAMING), pillows_square(picture(0))) < 2
+    (path := tmp_path / "clip").write_bytes(b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom" + bytes(99))
+    assert not is_image(path)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
@@ -97,7 +170,11 @@ def test_a_file_cut_short_is_refused_and_not_filled_with_grey(kind):
         decode(whole[: len(whole) * 2 // 3], FRAMING)
 
 
-@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP"]), st.integers(0, 400), st.binary(max_size=8))
+@given(
+    st.sampled_from(["JPEG", "PNG", "GIF", "WEBP", "TIFF", "JPEG2000"]),
+    st.integers(0, 400),
+    st.binary(max_size=8),
+)
 def test_damage_anywhere_gives_a_picture_or_a_reason(kind, place, noise):
     content = bytearray(encoded(picture(0), kind))
     content[place : place + 4] = noise

@@ -1,38 +1,48 @@
-"""The one decoder, for training and inference: a file's bytes to an upright RGB square."""
+"""The one decoder, for training and inference: a file's bytes to an upright sRGB square."""
 
+import contextlib
 import dataclasses
 import io
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
-from alexnet_jax.errors import UserError
-
-MAX_PIXELS = 160_000_000
-MAX_BYTES = 1 << 30
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
-_MAX_ASPECT = 64
-_TOO_MANY_PIXELS = f"more than the limit of {MAX_PIXELS:,} pixels"
+from alexnet_jax.data.images import colour, depth, formats, geometry
+from alexnet_jax.data.images.depth import Levels
+from alexnet_jax.data.images.formats import MAX_BYTES, UnreadableImage
 
 Picture = bytes | Image.Image | np.ndarray
 
-
-class UnreadableImage(UserError):
-    """An image that cannot be decoded. Whoever knows its name adds it to the message."""
+_VAST = 32_000_000  # A picture of more pixels is shrunk while it is converted, to save memory.
 
 
 @dataclasses.dataclass(frozen=True)
 class Framing:
-    """Scale the short side to `size`, and keep the central square (paper §2).
+    """How a picture becomes a square of 8-bit pixels.
 
-    `resize` is "fast", or "torchvision" to match that library's Resize and CenterCrop exactly.
+    Attributes:
+        size: The short side is scaled to this, and the central square kept (paper §2).
+        resize: "fast", or "torchvision" to match that library's Resize and CenterCrop exactly.
+        levels: Black and white in the training set's files of more than 8 bits that declare
+            none, such as (0, 4095). None where it has no such file: then all 16 bits count.
+        legacy: Ignore colour profiles and what PNG and TIFF files declare, and show all clear
+            pixels as white. Runs of version 0.1.0 learnt from pictures that were read so.
     """
 
     size: int = 256
     resize: str = "fast"
+    levels: Levels | None = None
+    legacy: bool = False
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Framing":
+        levels = fields.get("levels")
+        return cls(**{"legacy": True, **fields, "levels": levels and tuple(levels)})
 
 
 def read_file(path: str | Path) -> bytes:
@@ -42,14 +52,18 @@ def read_file(path: str | Path) -> bytes:
                 raise UnreadableImage(f"larger than the limit of {MAX_BYTES:,} bytes")
             file.seek(0)
             return file.readall()
-    except OSError as error:
-        raise UnreadableImage(error.strerror or str(error)) from error
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
 def is_image(path: str | Path) -> bool:
-    """Whether the file's content is in one of `FORMATS`."""
+    """Whether the file's content is a picture, be it one that `decode` refuses, such as DICOM."""
     try:
-        Image.open(path, formats=FORMATS).close()
+        with open(path, "rb") as file:
+            head = file.read(formats.HEAD)
+            if not formats.is_tiff(head) and not formats.why_not_read(head):
+                file.seek(0)
+                formats.open_image(file)
     except Image.DecompressionBombError:
         return True
     except (OSError, ValueError):
@@ -59,81 +73,98 @@ def is_image(path: str | Path) -> bool:
 
 def decode(picture: Picture, framing: Framing) -> np.ndarray:
     """Returns uint8 [size, size, 3] from a file's bytes, a Pillow image or uint8 [H, W, 3]."""
+    if isinstance(picture, np.ndarray):
+        return _framed(picture, framing)
+    with _as_unreadable():
+        image, content, tags = _open(picture)
+        profile = image.info.get("icc_profile") if image else tags.get(Tag.InterColorProfile)
+        profile = None if framing.legacy else profile
+        pixels = _plain_jpeg(image, content, framing) if image and content else None
+        if pixels is None:
+            pixels = _any_picture(image, content, tags, profile, framing)
+        if image and not tags:  # A TIFF is turned by whichever library reads it.
+            pixels = geometry.upright(pixels, image.getexif().get(Tag.Orientation))
+        grey = not image or Image.getmodebase(image.mode) == "L"
+        # Last, when there are fewest pixels to convert.
+        return colour.to_srgb(_framed(pixels, framing), profile, grey)
+
+
+def levels_used(picture: Picture) -> Levels | None:
+    """What this picture would ask of `Framing.levels`. Of one with 8 bits, it reads the header."""
+    if not isinstance(picture, bytes) or picture.startswith(b"\xff\xd8"):  # A JPEG.
+        return None
+    with _as_unreadable():
+        deep = depth.read_deep(*_open(picture))
+    return deep and depth.levels_used(deep)
+
+
+@contextlib.contextmanager
+def _as_unreadable() -> Iterator[None]:
     try:
-        pixels = picture if isinstance(picture, np.ndarray) else _pixels(picture, framing)
+        yield
     except UnreadableImage:
         raise
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(f"not in a format that is read ({', '.join(FORMATS)})") from error
     except Image.DecompressionBombError as error:
-        raise UnreadableImage(_TOO_MANY_PIXELS) from error
+        raise UnreadableImage(formats.TOO_MANY_PIXELS) from error
     except Exception as error:  # Pillow's plugins raise errors of many types on damaged files.
-        raise UnreadableImage(str(error) or type(error).__name__) from error
+        raise UnreadableImage(" ".join(str(error).split()) or type(error).__name__) from error
+
+
+def _open(picture: bytes | Image.Image) -> tuple[Image.Image | None, bytes, Mapping[int, Any]]:
+    """The arguments of `depth.read_deep`. No pixel is read yet."""
+    if isinstance(picture, Image.Image):
+        formats.check_size(*picture.size)
+        return picture, b"", getattr(picture, "tag_v2", {})
+    tags = formats.tiff_tags(picture) if formats.is_tiff(picture) else {}
+    if formats.is_tiff(picture) and formats.is_raw_tiff(picture):
+        raise UnreadableImage(formats.RAW)
+    try:
+        image = formats.open_image(io.BytesIO(picture))
+    except UnidentifiedImageError as error:
+        if tags.get(Tag.BitsPerSample, (1,))[0] > 8:
+            formats.check_size(tags[Tag.ImageWidth], tags[Tag.ImageLength])
+            return None, picture, tags
+        unknown = f"not in a format that is read ({', '.join(formats.FORMATS)})"
+        raise UnreadableImage(formats.why_not_read(picture) or unknown) from error
+    formats.check_size(*image.size)
+    return image, picture, tags
+
+
+def _plain_jpeg(image: Image.Image, content: bytes, framing: Framing) -> np.ndarray | None:
+    if image.format not in ("JPEG", "MPO") or image.mode == "CMYK":
+        return None
+    # libjpeg-turbo can halve a photo while it decodes, by dropping the high frequencies.
+    side = min(image.size)
+    halvings = max(1, side // framing.size).bit_length() - 1 if framing.resize == "fast" else 0
+    width, height = (-(-length // 2**halvings) for length in image.size)
+    try:
+        return np.asarray(simplejpeg.decode_jpeg(content, min_height=height, min_width=width))
+    except ValueError:
+        return None  # It also refuses harmless flaws, which Pillow tells from truncation.
+
+
+def _any_picture(
+    image: Image.Image | None,
+    content: bytes,
+    tags: Mapping[int, Any],
+    profile: bytes | None,
+    framing: Framing,
+) -> np.ndarray:
+    if deep := depth.read_deep(image, content, tags):
+        if framing.legacy and image and image.format in ("PNG", "TIFF"):
+            deep = depth.Deep(deep.values, deep.alpha)
+        image = depth.to_8_bits(deep, framing.levels)
+    assert image
+    image.load()  # Which may turn it.
+    vast = framing.resize == "fast" and image.width * image.height > _VAST
+    shrink = max(1, min(image.size) // (8 * framing.size)) if vast else 1
+    background = "white" if framing.legacy else colour.background_for(image)
+    return colour.to_rgb(image, profile, background, shrink)
+
+
+def _framed(pixels: np.ndarray, framing: Framing) -> np.ndarray:
     if pixels.shape[:2] == (framing.size, framing.size):
         return pixels
-    return (_like_torchvision if framing.resize == "torchvision" else _square)(pixels, framing.size)
-
-
-def _pixels(picture: bytes | Image.Image, framing: Framing) -> np.ndarray:
-    image = (
-        Image.open(io.BytesIO(picture), formats=FORMATS) if isinstance(picture, bytes) else picture
-    )
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadableImage(_TOO_MANY_PIXELS)
-    if isinstance(picture, bytes) and image.format in ("JPEG", "MPO") and image.mode != "CMYK":
-        # libjpeg-turbo can halve a photo while it decodes, by dropping the high frequencies.
-        side = min(image.size)
-        halvings = max(1, side // framing.size).bit_length() - 1 if framing.resize == "fast" else 0
-        width, height = (-(-length // 2**halvings) for length in image.size)
-        try:
-            pixels = simplejpeg.decode_jpeg(picture, min_height=height, min_width=width)
-        except ValueError:
-            pass  # It also refuses harmless flaws, which Pillow tells from truncation.
-        else:
-            return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
-    return _rgb(ImageOps.exif_transpose(image))
-
-
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    rows = -1 if orientation in (3, 4, 7, 8) else 1
-    columns = -1 if orientation in (2, 3, 6, 7) else 1
-    return pixels[::rows, ::columns]
-
-
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these at 255.
-        grey = np.asarray(image)
-        clear = grey == image.info.get("transparency", -1)
-        image = Image.fromarray(np.where(clear, 255, grey >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise UnreadableImage("32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    if image.has_transparency_data:  # What lies under clear pixels is arbitrary: show white.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
-
-
-def _square(pixels: np.ndarray, size: int) -> np.ndarray:
-    height, width, _ = pixels.shape
-    side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
-    square = pixels[top : top + side, left : left + side]
-    if side <= 1.25 * size:  # Here a bilinear filter spans as much as an area filter.
-        return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
-    if side < 2 * size:  # The area filter is quick only at a whole ratio.
-        square = cv2.resize(square, (2 * size, 2 * size), interpolation=cv2.INTER_LINEAR)
-    return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA))
-
-
-def _like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:
-    side = min(pixels.shape[:2])
-    # Only a sliver of an image is trimmed here, which would be scaled up to a vast one.
-    top, left = (max(0, length - _MAX_ASPECT * side) // 2 for length in pixels.shape[:2])
-    pixels = pixels[top : len(pixels) - top, left : pixels.shape[1] - left]
-    height, width = (int(size * length / side) for length in pixels.shape[:2])
-    image = Image.fromarray(np.ascontiguousarray(pixels)).resize(
-        (width, height), Image.Resampling.BILINEAR
-    )
-    top, left = round((height - size) / 2), round((width - size) / 2)
-    return np.asarray(image.crop((left, top, left + size, top + size)))
+    if framing.resize == "torchvision":
+        return geometry.square_like_torchvision(pixels, framing.size)
+    return geometry.square(pixels, framing.size)
