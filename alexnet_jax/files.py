@@ -13,10 +13,15 @@ LOCK = ".lock"
 PARTIAL = ".partial"
 
 
+def partial_of(path: Path) -> Path:
+    """Where a file is written until it is whole: a name that no other program would use."""
+    return path.with_name(f"{path.name}.alexnet{PARTIAL}")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write, which takes the place of `path` only once it is whole."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = partial_of(path)
     try:
         yield partial
         with open(partial, "rb") as file:
@@ -29,6 +34,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: object, indent: int | None = 1) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=indent) + "\n")
+
+
+def as_text_cell(text: str) -> str:
+    """For a CSV file: an apostrophe goes before what a spreadsheet would run as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 @contextlib.contextmanager

@@ -93,9 +93,17 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--format", choices=("raw", "jpeg"), help="default: raw up to 8 GiB")
     sub.add_argument("--size", type=_positive, default=256, help="in pixels; default: 256")
 
-    sub = command("evaluate", "Print top-1 and top-5 error over every validation image.")
+    sub = command("evaluate", "Print the error on images that the run was not trained on.")
     restoring(sub, several=True)
     sub.add_argument("--data", required=True, metavar="SRC", help=_DATA)
+    sub.add_argument(
+        "--split",
+        choices=("train", "val", "test"),
+        help="default: the data's val, else its test, else every image not trained on",
+    )
+    sub.add_argument(
+        "--per-image", type=Path, metavar="FILE.csv", help="write each prediction to a new file"
+    )
 
     sub = command("predict", "Name what is in images.")
     restoring(sub, several=True)

@@ -34,7 +34,8 @@ def demonstrate(args: argparse.Namespace) -> int:
         write_shapes(Path(folder), train=160, validation=16)
         train(load_config(args.config, _SHORT | args.overrides), folder, run)
         ensemble = Ensemble([load(run)])
-        evaluate.print_scores(ensemble.evaluate(ensemble.validation_set(folder))[0])
+        chosen = ensemble.choose(folder)
+        evaluate.print_scores(chosen, ensemble.evaluate(chosen.examples))
         examples = sorted(map(str, Path(folder, "val").glob("*/0.bmp")))
         for path, predictions in ensemble.predict(examples, top=2):
             assert not isinstance(predictions, str)

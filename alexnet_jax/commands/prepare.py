@@ -19,8 +19,6 @@ def run(args: argparse.Namespace) -> int:
     if args.out.resolve().is_relative_to(Path(args.data).resolve()):
         raise UserError(f"{args.out} is inside {args.data}, where it would be taken for a class")
     dataset = open_dataset(args.data, args.size)
-    if dataset.held_out:
-        _log.info("There is no validation split, so a tenth of each class is held out.")
     prepare(dataset, args.out, args.size, args.format)
     _log.info("Ready: train with --data %s", args.out)
     return 0

@@ -11,7 +11,7 @@ import numpy as np
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
 from alexnet_jax.figures import of_data, of_run, page
-from alexnet_jax.inference.ensemble import Ensemble
+from alexnet_jax.inference.choosing import choose
 from alexnet_jax.inference.net import Net, load
 from alexnet_jax.run.metrics import read_metrics
 from alexnet_jax.run.weights import locate
@@ -49,11 +49,11 @@ def _sections(net: Net, folder: Path, data: str | None) -> Iterator[page.Section
     if data is None:
         return
     dataset = open_dataset(data, net.description.preprocessing.framing.size)
-    validation = Ensemble([net]).validation_of(dataset)
+    split, validation, account = choose(dataset, [net.description])
     photos, files = of_data.sample_photos(net, validation)
     yield of_data.top_five(net, photos, files)
-    if dataset.train and validation.rows is dataset.validation.rows:
-        yield of_data.neighbours(net, photos, dataset.train)
-    yield of_data.confusion(net, validation)
+    if split != "all" and dataset.given.train:
+        yield of_data.neighbours(net, photos, choose(dataset, [net.description], "train").examples)
+    yield of_data.confusion(net, validation, account)
     if net.description.config:
         yield of_data.augmentation(net, photos.images[0])

@@ -1,6 +1,7 @@
 """What every source of data turns into: class names, and splits of labelled images."""
 
 import dataclasses
+import functools
 import hashlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,17 +9,25 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from alexnet_jax.data import holding_out
 from alexnet_jax.data.images.decode import Framing, Picture, UnreadableImage, decode
+from alexnet_jax.data.keys import among
 from alexnet_jax.errors import UserError, listed
 
 NO_LABEL = -1  # Marks a row of a batch that holds no image: padding, or an unreadable file.
-HELD_OUT = 0.1
+# With fewer validation images than this, one image is over a point of error and the 95% interval
+# can be over ten points either way: the "best" epoch would be the luckiest.
+FEWEST_TO_STEER = 100
 
 
 class Store(Protocol):
     """Labelled pictures that any thread can read by row."""
 
     def __len__(self) -> int: ...
+
+    @property
+    def keys(self) -> np.ndarray:
+        """uint64 [rows, k]: each picture's key, and any others that it is known by."""
 
     def name(self, row: int) -> str:
         """What to call the picture in a message."""
@@ -56,6 +65,20 @@ class Examples:
     def name(self, index: int) -> str:
         return self.store.name(int(self.rows[index]))
 
+    def label(self, index: int) -> int:
+        return int(self.relabel[self.store.label(int(self.rows[index]))])
+
+    @property
+    def keys(self) -> np.ndarray:
+        """As `Store.keys`. The first use reads a little of every image in the store."""
+        return np.asarray(self.store.keys[self.rows])
+
+    def where(self, mask: np.ndarray) -> "Examples":
+        return dataclasses.replace(self, rows=self.rows[mask])
+
+    def without(self, keys: np.ndarray) -> "Examples":
+        return self.where(~among(self.keys, keys))
+
     def labelled_by(self, classes: Sequence[str], owner: str) -> "Examples":
         """Numbers the labels by name, as in `classes`, which belong to `owner`."""
         number = {name: label for label, name in enumerate(classes)}
@@ -78,17 +101,13 @@ class Examples:
         images[labels == NO_LABEL] = 0
         return Batch(images, labels, tuple(problems))
 
-    def hold_out(self) -> tuple["Examples", "Examples"]:
-        """Splits off a tenth of each class, the same every time: (the rest, that tenth)."""
-        labels = np.array([self.store.label(row) for row in self.rows.tolist()])
-        order = np.random.RandomState(0).permutation(len(labels))
-        order = order[np.argsort(labels[order], kind="stable")]
-        held = np.zeros(len(labels), bool)
-        for members in np.split(order, np.cumsum(np.bincount(labels))[:-1]):
-            if len(members) > 1:
-                held[members[: max(1, round(HELD_OUT * len(members)))]] = True
-        rest, tenth = (dataclasses.replace(self, rows=self.rows[mask]) for mask in (~held, held))
-        return rest, tenth
+
+class Splits(NamedTuple):
+    """As a source gives them: each is None where it has none."""
+
+    train: Examples | None
+    validation: Examples | None
+    test: Examples | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,28 +122,32 @@ class Statistics:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """A training set and a validation set, labelled alike.
+    """Images to train on, to validate on and to test on, labelled alike.
 
     Attributes:
         classes: Sorted class names; a label is an index into them.
-        train: None where there are only validation images.
-        validation: May be empty, where no class has an image to spare.
+        given: The source's own splits. `train`, `validation` and `test` are the ones to use.
         fingerprint: Changes when an image is added, removed, renamed or changes size.
-        test: A split that only `evaluate` may look at.
-        unsplit: All images, where the source has no splits and a part was held out.
-        held_out: Whether the validation set was taken out of the training set.
+        unsplit: All images, where the source has no splits.
+        rule: How validation images are held out, where the source gives none.
+        held_out_before: Whether the given validation split was held out, by position, when the
+            set was prepared.
+        keyed_by_source: False where the keys of the source's files may be lost, as in data
+            prepared in format version 1.
+        barred: The keys of images that may not count in validation.
         names: Readable names for classes, where they are known.
         statistics: Present in prepared data, which has them ready.
         size: The side of the stored images, in prepared data.
     """
 
     classes: tuple[str, ...]
-    train: Examples | None
-    validation: Examples
+    given: Splits
     fingerprint: str
-    test: Examples | None = None
     unsplit: Examples | None = None
-    held_out: bool = False
+    rule: str = holding_out.BY_CONTENT
+    held_out_before: bool = False
+    keyed_by_source: bool = True
+    barred: np.ndarray | None = None
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
     size: int | None = None
@@ -137,7 +160,7 @@ class Dataset:
         identity: Iterable[object],
         test: Examples | None = None,
     ) -> "Dataset":
-        """Labels the splits by the training set's class names, holding part out if need be.
+        """Labels the splits by the training set's class names.
 
         Each split is None where the source has none; for a source with no splits at all, see
         `without_splits`. The fingerprint is a hash of `identity`.
@@ -148,24 +171,75 @@ class Dataset:
         if len(set(classes)) < len(classes):
             twice = sorted({name for name in classes if classes.count(name) > 1})
             raise UserError(f"two classes have the same name: {listed(twice)}")
-        held_out = train is not None and validation is None
-        if held_out:
-            train, validation = first.hold_out()
-        elif validation is None:
-            validation = dataclasses.replace(first, rows=first.rows[:0])
         digest = hashlib.sha256()
         for part in identity:
             digest.update(part if isinstance(part, bytes) else repr(part).encode())
-        return cls(
-            classes,
-            train and train.labelled_by(classes, "the training set"),
-            validation.labelled_by(classes, "the training set"),
-            digest.hexdigest()[:16],
-            test and test.labelled_by(classes, "the training set"),
-            held_out=held_out,
+        train, validation = (
+            split.labelled_by(classes, "the training set") if split else None
+            for split in (train, validation)
         )
+        return cls(classes, Splits(train, validation, test or None), digest.hexdigest()[:16])
 
     @classmethod
     def without_splits(cls, images: Examples, identity: Iterable[object]) -> "Dataset":
         """A source that gives its images no roles: a run may train on it, or be scored on it."""
         return dataclasses.replace(cls.of(images, None, identity), unsplit=images)
+
+    @property
+    def train(self) -> Examples | None:
+        return self._sides[0]
+
+    @functools.cached_property
+    def validation(self) -> Examples:
+        """It may be empty."""
+        examples = self._sides[1]
+        return examples if self.barred is None else examples.without(self.barred)
+
+    @property
+    def barred_images(self) -> int:
+        return len(self._sides[1]) - len(self.validation)
+
+    @property
+    def test(self) -> Examples | None:
+        """Labelled only now, so that a class that training lacks does not stop training."""
+        return self.given.test and self.given.test.labelled_by(self.classes, "the training set")
+
+    @property
+    def validates_on_test(self) -> bool:
+        """Only runs in format version 1 do, which took the test split if there was no other."""
+        by_position = self.rule == holding_out.BY_POSITION
+        return by_position and bool(self.given.test) and not self.given.validation
+
+    @property
+    def held_out(self) -> bool:
+        """Whether the validation images were taken out of the training set."""
+        taken = self.given.train and not self.given.validation and not self.validates_on_test
+        return bool(taken) or self.held_out_before
+
+    def may_steer(self, images: int) -> bool:
+        """Whether a score on so many validation images may pick a checkpoint or drop the rate."""
+        return images >= FEWEST_TO_STEER and not self.validates_on_test
+
+    def split_by(self, rule: str) -> "Dataset":
+        """As a run that began with this rule of holding out sees it."""
+        if self.held_out_before and rule != self.rule:
+            raise UserError(
+                "this data was prepared by version 0.1.0, which held out other images than the "
+                "run did: use its source, or prepare it anew"
+            )
+        return dataclasses.replace(self, rule=rule)
+
+    @functools.cached_property
+    def _sides(self) -> tuple[Examples | None, Examples]:
+        """Worked out on first use, so that opening a set reads none of its images."""
+        train, validation, test = self.given
+        if validation := (self.test if self.validates_on_test else validation):
+            return train, validation
+        if not train:
+            assert test
+            return None, test.where(np.zeros(len(test), bool))
+        if self.rule == holding_out.BY_POSITION:
+            held = holding_out.by_position(np.array([train.label(i) for i in range(len(train))]))
+        else:
+            held = holding_out.by_content(train.keys[:, 0], train.label, len(self.classes))
+        return train.where(~held), train.where(held)

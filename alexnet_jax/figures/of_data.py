@@ -71,7 +71,7 @@ def top_five(net: Net, photos: Batch, files: list[str]) -> Section:
     caption = (
         f"The right class is above each photo, and its bar is orange. Files: {', '.join(files)}."
     )
-    return Section("top-five", "Validation photos and their top five", caption, figure)
+    return Section("top-five", "Unseen photos and their top five", caption, figure)
 
 
 def neighbours(net: Net, photos: Batch, training: Examples) -> Section:
@@ -95,13 +95,13 @@ def neighbours(net: Net, photos: Batch, training: Examples) -> Section:
         for query, row in zip(queries, nearest, strict=True)
     ]
     caption = (
-        "On the left, validation photos; beside each, the closest of "
+        "On the left, unseen photos; beside each, the closest of "
         f"{len(searched):,} training images, by Euclidean distance."
     )
     return Section("neighbours", f"Nearest training images in {layer}", caption, _photo_grid(rows))
 
 
-def confusion(net: Net, validation: Examples) -> Section:
+def confusion(net: Net, validation: Examples, account: str) -> Section:
     pairs: collections.Counter[tuple[int, int]] = collections.Counter()
     for probabilities, labels, _ in Ensemble([net]).classify(validation):
         read = labels != NO_LABEL
@@ -111,7 +111,7 @@ def confusion(net: Net, validation: Examples) -> Section:
     mistakes = collections.Counter(
         {pair: count for pair, count in pairs.items() if pair[0] != pair[1]}
     )
-    caption = f"{mistakes.total():,} mistakes in {pairs.total():,} validation images."
+    caption = f"{mistakes.total():,} mistakes in {pairs.total():,} images ({account})."
     if unreadable := len(validation) - pairs.total():
         caption += f" {unreadable:,} more could not be read."
     names = _class_names(net)

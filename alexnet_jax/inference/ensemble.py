@@ -1,24 +1,20 @@
 """One net or several, whose probabilities are averaged (paper §6): evaluation and prediction."""
 
 import dataclasses
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 from tqdm import tqdm
 
-from alexnet_jax.data.dataset import Dataset, Examples
+from alexnet_jax.data.dataset import Examples
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.inference import images as inputs
+from alexnet_jax.inference.choosing import Chosen, choose
+from alexnet_jax.inference.evaluation import Evaluation, outcomes
 from alexnet_jax.inference.net import Net, Prediction, in_batches, ranked
-from alexnet_jax.model.scores import Scores, score
-
-_log = logging.getLogger(__name__)
-_score = jax.jit(score)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,21 +52,10 @@ class Ensemble:
         for results in in_batches(predict_batch, paths):
             yield from results
 
-    def validation_set(self, data: str | Path) -> Examples:
-        return self.validation_of(open_dataset(data, max(f.size for f in self._framings())))
-
-    def validation_of(self, dataset: Dataset) -> Examples:
-        """The validation split, labelled by the nets' classes.
-
-        Class folders with no split are scored whole, unless they are what a net was trained on.
-        """
-        trained_on = any(net.description.fingerprint == dataset.fingerprint for net in self.nets)
-        examples = dataset.unsplit if dataset.unsplit and not trained_on else dataset.validation
-        if dataset.held_out and examples is dataset.validation:
-            _log.info("The data has no validation split: scoring the tenth that is held out.")
-        if not examples:
-            raise UserError("the data has no validation images")
-        return examples.labelled_by(self.classes, "the run")
+    def choose(self, data: str | Path, split: str | None = None) -> Chosen:
+        """The images of `data` to score the nets on."""
+        dataset = open_dataset(data, max(framing.size for framing in self._framings()))
+        return choose(dataset, [net.description for net in self.nets], split)
 
     def classify(
         self, examples: Examples
@@ -89,14 +74,14 @@ class Ensemble:
                 bar.update(len(result[1]))
                 yield result
 
-    def evaluate(self, examples: Examples) -> tuple[Scores, list[str]]:
-        """The scores of the images that could be read, and what is wrong with the others."""
-        total = Scores()
+    def evaluate(self, examples: Examples) -> Evaluation:
+        batches = []
         problems: list[str] = []
         for probabilities, labels, unreadable in self.classify(examples):
-            total = total.plus(_score(np.log(np.maximum(probabilities, 1e-38)), labels))
+            batches.append(outcomes(probabilities, labels))
             problems += unreadable
-        return total, problems
+        labels, guesses, probabilities, ranks = map(np.concatenate, zip(*batches, strict=True))
+        return Evaluation(self.classes, labels, guesses, probabilities, ranks, problems)
 
     def _framings(self) -> set[Framing]:
         return {net.description.preprocessing.framing for net in self.nets}

@@ -34,6 +34,14 @@ def saved_steps(run: Path) -> list[int]:
     return sorted(int(path.name) for path in (run / FOLDER).glob("*") if path.name.isdecimal())
 
 
+def split_path(path: str | Path) -> tuple[Path, int | None]:
+    """The run folder and the step, of RUN or RUN/checkpoints/<step>."""
+    path = Path(path).expanduser()
+    if path.name.isdecimal() and path.parent.name == FOLDER:
+        return path.parent.parent, int(path.name)
+    return path, None
+
+
 def read_progress(run: Path, step: int) -> dict[str, Any]:
     return dict(_read_record(run, step)["progress"])
 
@@ -97,8 +105,11 @@ class Saver:
         self._run, self._keep = run, keep
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: concurrent.futures.Future[None] | None = None
+        # Made before the log is, so a log without this folder means that it was removed.
+        (run / FOLDER).mkdir(exist_ok=True)
         for leftover in (run / FOLDER).glob(f"*{files.PARTIAL}"):
-            shutil.rmtree(leftover)
+            if leftover.stem.isdecimal() and leftover.is_dir():  # From a save that was killed.
+                shutil.rmtree(leftover)
 
     def save(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
         self.wait()

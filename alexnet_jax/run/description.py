@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from alexnet_jax import files
-from alexnet_jax.data.dataset import Statistics
+from alexnet_jax.data.dataset import Dataset, Statistics
+from alexnet_jax.data.holding_out import BY_CONTENT, BY_POSITION
+from alexnet_jax.data.keys import NO_KEY, among
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.errors import UserError
 from alexnet_jax.model.tables import Architecture
+from alexnet_jax.run import checkpoints
+from alexnet_jax.run import history as history_file
+from alexnet_jax.run.history import History
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "run.json"
 
 
@@ -28,6 +33,8 @@ class Description:
         statistics: Of the training set. None in an imported run, like the two fields below.
         fingerprint: Of the data that the run was trained on.
         config: The latest training config, by dotted field name.
+        holding_out: The rule by which the run holds out validation images.
+        history: What it and its parents were trained on. The keys have a file of their own.
     """
 
     architecture: Architecture
@@ -37,12 +44,33 @@ class Description:
     statistics: Statistics | None = None
     fingerprint: str | None = None
     config: Mapping[str, Any] | None = None
+    holding_out: str = BY_CONTENT
+    history: History = dataclasses.field(default_factory=History, compare=False, repr=False)
+
+    def began_with(self, dataset: Dataset) -> bool:
+        """The images' keys tell of an edit that kept a file's size, which a fingerprint misses."""
+        if self.fingerprint != dataset.fingerprint:
+            return False
+        train = dataset.split_by(self.holding_out).train
+        unlisted = (self.fingerprint, self.holding_out) in self.history.unlisted
+        if not train or unlisted or not dataset.keyed_by_source:
+            return True
+        return bool((among(train.keys, self.history.keys) | (train.keys[:, 0] == NO_KEY)).all())
+
+    def view_of(self, dataset: Dataset) -> Dataset:
+        """The set as the run trains on it: split by its rule, validating on unseen images only."""
+        return dataclasses.replace(dataset.split_by(self.holding_out), barred=self.history.keys)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        fields = dataclasses.asdict(self) | {"history": sorted(self.history.unlisted)}
+        return {"format_version": FORMAT_VERSION, **fields}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Description":
+        """JSON has no keys of images, so the run's own data is among its history's unlisted."""
+        if fields["format_version"] == 1:
+            fields = fields | {"holding_out": BY_POSITION, "history": []}
+        own = [(fields["fingerprint"], fields["holding_out"])] if fields["fingerprint"] else []
         return cls(
             Architecture.from_json(fields["architecture"]),
             tuple(fields["classes"]),
@@ -51,14 +79,30 @@ class Description:
             fields["statistics"] and Statistics(**fields["statistics"]),
             fields["fingerprint"],
             fields["config"],
+            fields["holding_out"],
+            History(unlisted=frozenset([*map(tuple, fields["history"]), *own])),
         )
 
 
 def write_description(run: Path, description: Description) -> None:
     files.write_json(run / FILE, description.to_json())
+    history_file.write_keys(run, description.history)
+
+
+def is_run(folder: Path) -> bool:
+    """Whether the folder has a `run.json` that this program wrote, in any version."""
+    try:
+        fields = json.loads((folder / FILE).read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(fields, dict) and {"format_version", "architecture"} <= fields.keys()
 
 
 def read_description(run: Path) -> Description:
+    return _read(run, set())
+
+
+def _read(run: Path, descendants: set[Path]) -> Description:
     if not run.exists():
         raise UserError(f"the run folder {run} does not exist")
     if not (run / FILE).is_file():
@@ -67,6 +111,15 @@ def read_description(run: Path) -> Description:
         fields = json.loads((run / FILE).read_bytes())
         if fields["format_version"] > FORMAT_VERSION:
             raise UserError(f"{run} was written by a newer alexnet-jax: upgrade to open it")
-        return Description.from_json(fields)
+        description = Description.from_json(fields)
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{run / FILE} is damaged: {error!r}") from error
+    history = description.history
+    if (run / history_file.FILE).exists():
+        history = History(history_file.read_keys(run), frozenset(map(tuple, fields["history"])))
+    elif source := (description.config or {}).get("init.run"):
+        # Format version 1 kept nothing of a parent but its path.
+        parent, descendants = checkpoints.split_path(source)[0], descendants | {run.resolve()}
+        if is_run(parent) and parent.resolve() not in descendants:
+            history |= _read(parent, descendants).history
+    return dataclasses.replace(description, history=history)

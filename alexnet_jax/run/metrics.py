@@ -1,12 +1,16 @@
 """`metrics.jsonl`, a row to a step, and the same numbers for TensorBoard."""
 
+import itertools
 import json
+import logging
 import os
 import time
 from pathlib import Path
 from typing import Any
 
 from alexnet_jax import files
+
+_log = logging.getLogger(__name__)
 
 FILE = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
@@ -20,6 +24,13 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines if line.strip()]
 
 
+def _set_aside(run: Path) -> None:
+    """Keeps the log of an attempt that left no checkpoint, since nothing can write it again."""
+    names = (run / f"metrics.earlier-{number}.jsonl" for number in itertools.count())
+    kept = (run / FILE).rename(next(name for name in names if not name.exists()))
+    _log.info("There is no checkpoint, so the run starts again. Its earlier log is %s.", kept)
+
+
 class MetricsWriter:
     """Carries on after `step`. Later rows, which a crash left behind, will be written again."""
 
@@ -28,6 +39,8 @@ class MetricsWriter:
         from tensorboardX.record_writer import RecordWriter
 
         self._event, self._summary = event_pb2.Event, summary_pb2.Summary
+        if step == 0 and read_metrics(run):
+            _set_aside(run)
         kept = [row for row in read_metrics(run) if row["step"] <= step]
         with files.replacing(run / FILE) as partial:
             partial.write_text("".join(json.dumps(row) + "\n" for row in kept))

@@ -1,8 +1,10 @@
 """Choosing one of a run's checkpoints, and reading or writing weights alone."""
 
+import contextlib
 import logging
+import operator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
@@ -17,10 +19,20 @@ Choice = int | Literal["best", "latest"]
 
 def locate(path: str | Path, step: Choice = "best") -> tuple[Path, Choice]:
     """Takes RUN, or RUN/checkpoints/<step>, which names its own step."""
-    path = Path(path).expanduser()
-    if path.name.isdecimal() and path.parent.name == checkpoints.FOLDER:
-        return path.parent.parent, int(path.name)
-    return path, step
+    (run, named), step = checkpoints.split_path(path), _checked(step)
+    if named is not None and isinstance(step, int) and step != named:
+        raise UserError(f"{path} is step {named}, but step {step} was asked for")
+    return run, step if named is None else named
+
+
+def _checked(step: Any) -> Choice:
+    """Integers of any library become Python's own."""
+    if isinstance(step, str) and step in ("best", "latest"):
+        return "best" if step == "best" else "latest"
+    if not isinstance(step, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(step)
+    raise UserError(f'step must be "best", "latest" or an integer, not {step!r}')
 
 
 def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, Params, int]:

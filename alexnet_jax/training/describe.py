@@ -23,6 +23,7 @@ from alexnet_jax.ops.backends import ops_for
 from alexnet_jax.ops.lrn import LRN
 from alexnet_jax.parallel.mesh import platform_of, split_of
 from alexnet_jax.run.description import Description
+from alexnet_jax.run.history import History
 from alexnet_jax.training.optimizer import Optimizer
 from alexnet_jax.training.step import Recipe
 
@@ -76,6 +77,8 @@ def describe_new(config: ConfigDict, dataset: Dataset, source: Description | Non
         statistics,
         dataset.fingerprint,
         _recorded(config),
+        dataset.rule,
+        (source.history if source else History()).after_training_on(dataset),
     )
 
 
@@ -107,13 +110,14 @@ def describe_resumed(
             if names
         ]
         raise refusal(f"its classes differ (the data {' and '.join(parts)})")
-    if before.fingerprint != dataset.fingerprint:
+    if not before.began_with(dataset):
         raise refusal(
             "the data set has changed since it began (images added, removed, renamed or edited)"
         )
     if changes:
         _log.info("Changed since the run began: %s.", "; ".join(changes.values()))
-    return dataclasses.replace(before, config=now)
+    history = before.history.after_training_on(dataset.split_by(before.holding_out))
+    return dataclasses.replace(before, config=now, history=history)
 
 
 def recipe_of(config: ConfigDict, description: Description, mesh: Mesh) -> Recipe:

@@ -17,8 +17,8 @@ _log = logging.getLogger(__name__)
 
 class Journal:
     def __init__(self, run: Path, step: int, last_step: int, keep_checkpoints: int) -> None:
-        self._metrics = MetricsWriter(run, step)
         self._saver = Saver(run, keep_checkpoints)
+        self._metrics = MetricsWriter(run, step)
         seconds = 0.2 if sys.stderr.isatty() else 30  # A log file needs far fewer updates.
         self._bar = tqdm(
             desc="Training",

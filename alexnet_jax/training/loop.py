@@ -63,6 +63,8 @@ class Loop:
         assert self.dataset.train
         self._train_steps = make_train_steps(self.recipe, self.mesh)
         self._validation_step = make_validation_step(self.recipe, self.mesh)
+        if not self.dataset.may_steer(len(self.dataset.validation)):
+            self.progress.best_step = self.progress.best_scores = None
         self._resident = self.feed.resident(self.dataset.train)
 
     def run(self, stop: interrupts.Request, journal: Journal | None) -> None:
@@ -92,7 +94,8 @@ class Loop:
             late = time.monotonic() - saved_at > cadence.checkpoint_seconds
             overdue, signal = hosts.largest(late, stop.number)
             due = progress.step % cadence.checkpoint_every == 0
-            if due or overdue or signal or progress.step in (progress.best_step, cadence.last_step):
+            milestones = cadence.steps_per_epoch, progress.best_step, cadence.last_step
+            if due or overdue or signal or progress.step in milestones:
                 state = shardings.fetch_weights(self.state, self.recipe.state_shapes())
                 if journal:
                     journal.save(state, progress)
@@ -181,13 +184,17 @@ class Loop:
                 "nothing was saved from it"
             )
 
-        before, error = progress.plateau, means["top1_error"]
+        if self.dataset.may_steer(total.images):
+            self._steer(means["top1_error"], means["loss"])
+        return row | {"val_images": total.images} | {f"val_{name}": v for name, v in means.items()}
+
+    def _steer(self, error: float, loss: float) -> None:
+        progress, before = self.progress, self.progress.plateau
         progress.plateau = self.schedule.after_validation(before, progress.step, error)
         if progress.plateau.drops > before.drops:
             _log.info("Validation error has stalled: the rate falls to a tenth.")
-        if progress.best_scores is None or (error, means["loss"]) < progress.best_scores:
-            progress.best_step, progress.best_scores = progress.step, (error, means["loss"])
-        return row | {"val_images": total.images} | {f"val_{name}": v for name, v in means.items()}
+        if progress.best_scores is None or (error, loss) < progress.best_scores:
+            progress.best_step, progress.best_scores = progress.step, (error, loss)
 
     def _wait_on_cpu(self, scores: Scores) -> Scores:
         """Each dispatch that a CPU has queued holds its own working memory."""

@@ -10,13 +10,13 @@ from ml_collections import ConfigDict
 
 from alexnet_jax import files
 from alexnet_jax.config import check
-from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.data.dataset import FEWEST_TO_STEER, Dataset
 from alexnet_jax.data.pipeline import EpochOrder
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
 from alexnet_jax.parallel import hosts, shardings
 from alexnet_jax.parallel.mesh import make_mesh, platform_of
-from alexnet_jax.run import checkpoints, description, metrics, weights
+from alexnet_jax.run import checkpoints, ownership, weights
 from alexnet_jax.run.description import Description, read_description, write_description
 from alexnet_jax.training import describe, interrupts, start
 from alexnet_jax.training.feed import Feed, fits_on_device
@@ -46,6 +46,7 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
     """
     check(config)
     run = Path(workdir).expanduser()
+    ownership.check_workdir(run)
     earlier = _earlier_run(config, run)
     towers = (earlier.architecture if earlier else describe.architecture_of(config, 1)).towers
     mesh = make_mesh(
@@ -57,7 +58,8 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
 
     with files.sole_writer(run) if hosts.is_lead() else contextlib.nullcontext():
         hosts.barrier()
-        recipe, state, progress = _open_run(config, dataset, run, mesh)
+        about, recipe, state, progress, damaged = _open_run(config, dataset, run, mesh)
+        dataset = about.view_of(dataset)
         order = EpochOrder(len(dataset.train or ()), config.batch_size, config.seed)
         cadence = _cadence(config, order, mesh)
         if progress.step >= cadence.last_step:
@@ -65,7 +67,13 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
                 "%s is at step %d already: raise epochs or max_steps to go on.", run, progress.step
             )
             return
+        hosts.barrier()  # Nothing in the folder changes until every host has found nothing wrong.
+        if hosts.is_lead():
+            write_description(run, about)
+            for step in damaged:
+                checkpoints.set_aside(run, step)
         _announce(recipe, dataset, mesh, run, progress)
+        _announce_validation(config, dataset)
         schedule = Schedule(
             config.optimizer.learning_rate, config.epochs, order.steps_per_epoch, **config.schedule
         )
@@ -87,18 +95,12 @@ def _earlier_run(config: ConfigDict, run: Path) -> Description | None:
     """The run whose layers this one has: itself on a resume, or the one that it fine-tunes."""
     if checkpoints.saved_steps(run):
         return read_description(run)
-    if not (run / description.FILE).exists():
-        for name in (metrics.FILE, checkpoints.FOLDER):
-            if (run / name).exists():
-                raise UserError(
-                    f"{run} is not a run folder, but has its own {name}: use another workdir"
-                )
     return read_description(weights.locate(config.init.run)[0]) if config.init.run else None
 
 
 def _training_data(data: str | Path, size: int) -> Dataset:
     dataset = open_dataset(data, size)
-    if not dataset.train:
+    if not dataset.given.train:
         raise UserError(f"{data} has no training split")
     if len(dataset.classes) < 2:
         raise UserError(
@@ -109,8 +111,8 @@ def _training_data(data: str | Path, size: int) -> Dataset:
 
 def _open_run(
     config: ConfigDict, dataset: Dataset, run: Path, mesh: Mesh
-) -> tuple[Recipe, State, Progress]:
-    """Nothing in the folder changes until every host has found nothing wrong."""
+) -> tuple[Description, Recipe, State, Progress, list[int]]:
+    """Only reads. The list is of the steps whose checkpoints are damaged."""
     if checkpoints.saved_steps(run):
         about = describe.describe_resumed(config, dataset, read_description(run), run)
         recipe = describe.recipe_of(config, about, mesh)
@@ -124,12 +126,7 @@ def _open_run(
         about = describe.describe_new(config, dataset, source)
         recipe = describe.recipe_of(config, about, mesh)
         state, progress, damaged = start.fresh_state(recipe, config.seed, params), Progress(), []
-    hosts.barrier()
-    if hosts.is_lead():
-        write_description(run, about)
-        for step in damaged:
-            checkpoints.set_aside(run, step)
-    return recipe, shardings.place_weights(state, mesh), progress
+    return about, recipe, shardings.place_weights(state, mesh), progress, damaged
 
 
 def _cadence(config: ConfigDict, order: EpochOrder, mesh: Mesh) -> Cadence:
@@ -173,6 +170,22 @@ def _announce(recipe: Recipe, dataset: Dataset, mesh: Mesh, run: Path, progress:
         len(dataset.classes),
         f"{len(dataset.train or ()):,}",
         f"{len(dataset.validation):,}",
-        " (no validation split, so a tenth of each class is held out)" * dataset.held_out,
+        " (no validation split, so about a tenth is held out)" * dataset.held_out,
     )
     _log.info("Run: %s%s.", run, f", resuming from step {progress.step}" * (progress.step > 0))
+
+
+def _announce_validation(config: ConfigDict, dataset: Dataset) -> None:
+    if dataset.barred_images:
+        _log.info(
+            "Left out of validation: %s images that this run or a parent is trained on.",
+            f"{dataset.barred_images:,}",
+        )
+    if not dataset.may_steer(len(dataset.validation)):
+        few = f"Fewer than {FEWEST_TO_STEER} validation images cannot tell epochs apart"
+        _log.info(
+            "%s, so the latest checkpoint is the one to be used%s.",
+            "A test split steers nothing" if dataset.validates_on_test else few,
+            ", and the rate will not drop (schedule.kind=cosine lowers it without validation)"
+            * (config.schedule.kind == "plateau"),
+        )

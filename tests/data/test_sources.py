@@ -145,7 +145,7 @@ class Pets(tfds.core.GeneratorBasedBuilder):
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
     def _split_generators(self, manager):
-        return {"train": self._generate_examples("train"), "test": self._generate_examples("val")}
+        return {"train": self._generate_examples("train"), "val": self._generate_examples("val")}
 
     def _generate_examples(self, split):
         for path in root.glob(f"{split}/*/*"):

@@ -96,7 +96,8 @@ def test_evaluate_counts_every_image_once(other, photos, paths, capsys, monkeypa
     monkeypatch.setattr(net_module, "BATCH_SIZE", batch_size)
     for data in (photos, photos / "val"):
         call("evaluate", "--checkpoint", other, "--data", data, "--json")
-        assert printed(capsys) == [{"images": 9, "top1_error": wrong / 9, "top5_error": 0}]
+        (found,) = printed(capsys)
+        assert (found["images"], found["top1_error"], found["top5_error"]) == (9, wrong / 9, 0)
     assert 0 < wrong < 9
 
 
@@ -110,7 +111,8 @@ def test_evaluate_labels_by_the_runs_classes_and_owns_up_to_unreadable_images(
     (tmp_path / "owl/bad.jpg").write_text("")
     with pytest.raises(UserError, match="1 of 4 images could not be read"):
         call("evaluate", "--checkpoint", run, "--data", tmp_path, "--json")
-    assert printed(capsys) == [{"images": 3, "top1_error": wrong, "top5_error": 0}]
+    (found,) = printed(capsys)
+    assert (found["images"], found["top1_error"], found["top5_error"]) == (3, wrong, 0)
     assert "bad.jpg" in caplog.text
     (tmp_path / "owl").rename(tmp_path / "yak")
     with pytest.raises(UserError, match="classes that the run does not: yak"):

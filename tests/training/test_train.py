@@ -50,6 +50,13 @@ def test_bfloat16_follows_the_float32_curve(run, photos, tmp_path):
     assert losses(tmp_path) != losses(run)
 
 
+@pytest.fixture
+def steering(monkeypatch):
+    """Lets the nine validation photos pick a checkpoint and drop the rate."""
+    monkeypatch.setattr("alexnet_jax.data.dataset.FEWEST_TO_STEER", 9)
+
+
+@pytest.mark.usefixtures("steering")
 def test_a_stopped_moved_and_extended_run_equals_one_left_alone(photos, tmp_path, monkeypatch):
     # Validation error soon stalls, so the rate drops between the stops.
     changes = {"log_every": 3, "epochs": 8, "schedule.patience": 1, "schedule.patience_steps": 0}
@@ -64,6 +71,7 @@ def test_a_stopped_moved_and_extended_run_equals_one_left_alone(photos, tmp_path
     np.testing.assert_array_equal(weights("moved"), weights(alone))
 
 
+@pytest.mark.usefixtures("steering")
 def test_the_latest_few_and_the_best_are_kept(photos, tmp_path):
     changes = {
         "optimizer.learning_rate": 0.0,

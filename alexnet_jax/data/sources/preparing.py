@@ -1,5 +1,6 @@
 """Writing prepared data, a shard at a time, so that a killed job carries on where it was."""
 
+import contextlib
 import dataclasses
 import errno
 import json
@@ -16,7 +17,7 @@ from tqdm import tqdm
 from alexnet_jax import files
 from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples
-from alexnet_jax.data.images.decode import Framing
+from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.sources import prepared
 from alexnet_jax.data.statistics import compute_statistics
 from alexnet_jax.errors import UserError
@@ -38,7 +39,7 @@ class _Row:
 
 def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | None = None) -> None:
     """Writes the set into `out`, in the format "raw" or "jpeg"."""
-    splits = {"train": dataset.train, "validation": dataset.validation}
+    splits = _splits(dataset)
     total = sum(len(examples) for examples in splits.values() if examples)
     image_format = image_format or (
         "raw" if total * size * size * 3 <= _RAW_UP_TO_BYTES else "jpeg"
@@ -50,7 +51,7 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         "fingerprint": dataset.fingerprint,
     }
     if out.exists() and not prepared.is_prepared(out):
-        ours = files.LOCK, prepared.STARTED + files.PARTIAL
+        ours = files.LOCK, files.partial_of(out / prepared.STARTED).name
         if any(path.name not in ours for path in out.iterdir()):
             raise UserError(f"{out} is not empty: prepare into a new folder")
     with files.sole_writer(out):
@@ -68,7 +69,7 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         }
         left = {index: shard for index, shard in shards.items() if not index.exists()}
         count = sum(len(indices) for _, indices in left.values())
-        _check_room(out, count, dataset.train or dataset.validation, Framing(size), image_format)
+        _check_room(out, count, next(filter(None, splits.values())), Framing(size), image_format)
         statistics = dataset.statistics
         if dataset.train and not statistics:
             statistics = compute_statistics(dataset.train, Framing(size))
@@ -79,7 +80,9 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         about |= {
             "classes": dataset.classes,
             "names": dataset.names,
-            "held_out": dataset.held_out,
+            "held_out": dataset.held_out_before,
+            "unsplit": dataset.unsplit is not None,
+            "keyed_by_source": dataset.keyed_by_source,
             "statistics": statistics and dataclasses.asdict(statistics),
             "shards": {s: sum(p.name.startswith(s) for p in shards) for s in splits},
         }
@@ -87,10 +90,22 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         (out / prepared.STARTED).unlink()
 
 
+def _splits(dataset: Dataset) -> dict[str, Examples | None]:
+    """As the source gives them, so that any run holds out the same images from both."""
+    try:
+        test = dataset.test
+    except UserError as error:
+        _log.warning("Leaving out the test split: %s.", error)
+        test = None
+    return dataset.given._replace(test=test)._asdict()
+
+
 def _finished_already(out: Path, about: dict[str, Any]) -> bool:
     for name in (prepared.FINISHED, prepared.STARTED):
         if (out / name).exists():
             before = json.loads((out / name).read_bytes())
+            if name == prepared.FINISHED:  # Any version will do, once it is whole.
+                before["format_version"] = about["format_version"]
             if changed := [key for key in about if before[key] != about[key]]:
                 what = "source images" if changed[0] == "fingerprint" else changed[0]
                 raise UserError(f"{out} was begun with other {what}: prepare into a new folder")
@@ -154,6 +169,8 @@ def _write_shard(
             if row.problem:
                 _log.warning("Cannot read %s", row.problem)
                 unreadable[number] = row.problem.removeprefix(f"{names[number]}: ")
+                with contextlib.suppress(UnreadableImage):
+                    labels[-1] = examples.label(indices[number])
             bar.update()
             yield row.image
 
@@ -162,7 +179,9 @@ def _write_shard(
             _write_array(partial, images(), (len(indices), framing.size, framing.size, 3))
         else:
             _write_records(partial, images())
-    files.write_json(index_path, {"labels": labels, "names": names, "unreadable": unreadable}, None)
+    keys = examples.store.keys[examples.rows[indices]].tolist()
+    index = {"labels": labels, "names": names, "keys": keys, "unreadable": unreadable}
+    files.write_json(index_path, index, None)
 
 
 def _write_array(path: Path, images: Iterable[bytes], shape: tuple[int, ...]) -> None:

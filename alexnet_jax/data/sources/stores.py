@@ -1,6 +1,7 @@
 """Stores of encoded images: files of their own, or stretches of larger files."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from alexnet_jax.data.images.decode import MAX_BYTES, UnreadableImage, read_file
+from alexnet_jax.data.keys import key_in_file, keys_of_rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,6 +48,10 @@ class Files(Named):
             labels.append(label)
         return cls(names, np.array(sizes), np.array(labels), str(root))
 
+    @functools.cached_property
+    def keys(self) -> np.ndarray:
+        return keys_of_rows(lambda row: key_in_file(self.name(row)), len(self))
+
     def name(self, row: int) -> str:
         return os.path.join(self.root, self.names[row])
 
@@ -59,6 +65,13 @@ class Members(Named):
 
     archive: Path
     offsets: np.ndarray
+
+    @functools.cached_property
+    def keys(self) -> np.ndarray:
+        def key(row: int) -> int:
+            return key_in_file(self.archive, int(self.offsets[row]), int(self.sizes[row]))
+
+        return keys_of_rows(key, len(self))
 
     def name(self, row: int) -> str:
         return f"{self.archive}:{self.names[row]}"

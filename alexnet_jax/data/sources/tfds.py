@@ -1,14 +1,17 @@
 """Image classification sets of TensorFlow Datasets, read without TensorFlow."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
 from alexnet_jax.data.dataset import Dataset, Examples
 from alexnet_jax.data.images.decode import UnreadableImage
+from alexnet_jax.data.keys import key_of_bytes, keys_of_rows
 from alexnet_jax.data.sources.records import ArrayRecordShard, Shards, TFRecordShard
 from alexnet_jax.errors import UserError, listed, require
 
@@ -16,6 +19,8 @@ _SHARDS: dict[str, type[ArrayRecordShard | TFRecordShard]] = {
     "array_record": ArrayRecordShard,
     "tfrecord": TFRecordShard,
 }
+# A record can only be read whole, so in a larger split an image is known by its place.
+_MOST_BYTES_KEYED = 16 << 30
 
 
 class _Split(Shards):
@@ -26,8 +31,18 @@ class _Split(Shards):
         if file_format not in _SHARDS:
             raise UserError(f"{info.name} is stored as {file_format}, not ArrayRecord or TFRecord")
         self._shards = [_SHARDS[file_format](Path(p)) for p in info.splits[split].filepaths]
-        self._name, self._keys = f"tfds:{info.name}/{split}", keys
+        self._name, self._features = f"tfds:{info.name}/{split}", keys
+        self._set, self._bytes = info.full_name, info.splits[split].num_bytes
         super().__init__([len(shard) for shard in self._shards])
+
+    @functools.cached_property
+    def keys(self) -> np.ndarray:
+        def key(row: int) -> int:
+            if self._bytes > _MOST_BYTES_KEYED:
+                return key_of_bytes(f"The image {self.name(row)} of {self._set}".encode())
+            return key_of_bytes(self._record(row)[0])
+
+        return keys_of_rows(key, len(self))
 
     def name(self, row: int) -> str:
         return f"{self._name}[{row}]"
@@ -36,11 +51,15 @@ class _Split(Shards):
         return self.read(row)[1]
 
     def read(self, row: int) -> tuple[bytes, int]:
+        image, label = self._record(row)
+        if label < 0:
+            raise UnreadableImage("it has no label")
+        return image, label
+
+    def _record(self, row: int) -> tuple[bytes, int]:
         shard, row = self.locate(row)
         features = tf_example_pb2.Example.FromString(self._shards[shard][row]).features.feature
-        image, label = (features[key] for key in self._keys)
-        if label.int64_list.value[0] < 0:
-            raise UnreadableImage("it has no label")
+        image, label = (features[key] for key in self._features)
         return image.bytes_list.value[0], label.int64_list.value[0]
 
 
@@ -61,11 +80,12 @@ def open_tfds(name: str) -> Dataset:
         return None
 
     train = first_labelled("train")
-    validation = first_labelled("validation", "val", "valid", "test")
-    if not train and not validation:
+    validation = first_labelled("validation", "val", "valid")
+    test = first_labelled("test")
+    if not (train or validation or test):
         raise UserError(f"{name} has no labelled train, validation or test split")
     sizes = sorted((split, about.num_examples) for split, about in info.splits.items())
-    return Dataset.of(train, validation, (info.full_name, sizes))
+    return Dataset.of(train, validation, (info.full_name, sizes), test)
 
 
 def _builder(name: str) -> Any:
