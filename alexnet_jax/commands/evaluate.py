@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{args.per_image} exists already: choose another name")
     ensemble = Ensemble([load(run, args.step) for run in args.checkpoint], args.ten_crop)
     chosen = ensemble.choose(args.data, args.split)
-    _log.info("Scoring %s.", _which(chosen, len(chosen.examples)))
+    if args.json:
+        _log.info("%s", _which(chosen))
     found = ensemble.evaluate(chosen.examples)
     for problem in found.problems:
         _log.warning("Cannot read %s", problem)
@@ -46,14 +47,16 @@ def run(args: argparse.Namespace) -> int:
 def print_scores(chosen: Chosen, found: Evaluation) -> None:
     low, high = found.top1_interval()
     print(
-        f"{_which(chosen, found.images)}:\n"
-        f"top-1 error {found.error(1):.2%} (95% interval {low:.2%} to {high:.2%}), "
-        f"top-5 error {found.error(5):.2%}, balanced error {found.balanced_error():.2%}"
+        f"{found.images:,} images: top-1 error {found.error(1):.2%}, "
+        f"top-5 error {found.error(5):.2%}\n"
+        f"The top-1 error's 95% interval is {low:.2%} to {high:.2%}. "
+        f"With each class counting equally, it is {found.balanced_error():.2%}.\n"
+        f"{_which(chosen)}"
     )
 
 
-def _which(chosen: Chosen, images: int) -> str:
-    return f"{images:,} image{'s' * (images != 1)} ({chosen.split}: {chosen.account})"
+def _which(chosen: Chosen) -> str:
+    return f"Scored ({chosen.split}): {chosen.account}."
 
 
 def _summary(chosen: Chosen, found: Evaluation) -> dict[str, Any]:

@@ -46,9 +46,9 @@ def choose(dataset: Dataset, nets: Sequence[Description], split: str | None = No
     elif split == "test":
         examples, account = given.test, "the test split"
     elif split is None and given.train and seen(given.train):
-        split, examples, account = "val", given.train, "the data has no validation split"
+        split, examples, account = "val", given.train, "every image"
     elif split is None and dataset.unsplit:
-        split, examples, account = "all", dataset.unsplit, "the data has no splits"
+        split, examples, account = "all", dataset.unsplit, "every image"
     else:
         split, examples = "val", None if dataset.validates_on_test else dataset.validation
         account = "the tenth that is held out" if dataset.held_out else "the validation split"
@@ -62,5 +62,5 @@ def choose(dataset: Dataset, nets: Sequence[Description], split: str | None = No
                 "give it others, or ask for --split train"
             )
         examples = examples.without(history.keys)
-        account += f"; {count:,} that the run was trained on are left out"
+        account += f", except for {count:,} that the run was trained on"
     return Chosen(split, examples.labelled_by(nets[0].classes, "the run"), account)
