@@ -9,7 +9,6 @@ import matplotlib
 import numpy as np
 
 from alexnet_jax.data.sources.opening import open_dataset
-from alexnet_jax.errors import UserError
 from alexnet_jax.figures import of_data, of_run, page
 from alexnet_jax.inference.choosing import choose
 from alexnet_jax.inference.net import Net, load
@@ -21,11 +20,7 @@ _log = logging.getLogger(__name__)
 
 def run(args: argparse.Namespace) -> int:
     out, folder = args.out, locate(args.checkpoint)[0]
-    earlier = (out / page.PAGE).exists() and b'id="kernels"' in (out / page.PAGE).read_bytes()
-    if not earlier and any(path.suffix in (".png", ".html") for path in out.glob("*")):
-        raise UserError(
-            f"{out} has pictures or pages that are not a report's: choose another folder"
-        )
+    page.earlier_pictures(out)  # To refuse someone else's folder before the work, not after.
     net = load(args.checkpoint, args.step)
     architecture = net.description.architecture
     summary = (

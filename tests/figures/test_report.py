@@ -11,7 +11,7 @@ from alexnet_jax.figures import of_data
 from alexnet_jax.figures.of_run import colour_selectivity
 from tests import making
 
-AWKWARD = ["<script>document.title='x'", '$\\frac$ & "a"', "owl's"]
+AWKWARD = ["<script>document.title='x'", '$\\frac$ & "a"', os.fsdecode(b"owl's caf\xe9")]
 _PROBE = """<script>onload = () => document.body.append("drawn " + [...document.images].filter(
     image => image.naturalWidth).length + ", scripts " + document.scripts.length)</script>"""
 
@@ -52,9 +52,23 @@ def test_without_data_it_draws_what_needs_none_and_spares_other_files(run, tmp_p
         making.call("report", "--checkpoint", run, "--out", tmp_path)
     written = sorted(path.stem for path in tmp_path.iterdir())
     assert written == ["curves", "index", "kernels", "split"]
-    (tmp_path / "index.html").write_text("my own site")
+    (tmp_path / "index.html").write_text('<h2 id="kernels">My own site</h2>')
     with pytest.raises(UserError, match="not a report's"):
         making.call("report", "--checkpoint", run, "--out", tmp_path)
+
+
+def test_a_reused_folder_loses_the_last_reports_pictures_and_nothing_else(report, run, tmp_path):
+    out = shutil.copytree(report, tmp_path / "out")
+    for name in ("mine.png", "confusion.png"):
+        making.picture(0).save(out / name)
+    making.call("report", "--checkpoint", run, "--out", out)
+    left = sorted(path.stem for path in out.iterdir())
+    assert left == ["confusion", "curves", "index", "kernels", "mine", "split"]
+    making.picture(0).save(out / "kernels.png")
+    before = making.contents(out)
+    with pytest.raises(UserError, match="kernels.png is not a report's"):
+        making.call("report", "--checkpoint", run, "--out", out)
+    assert making.contents(out) == before
 
 
 def test_many_classes_get_their_most_confused_pairs(run, photos, tmp_path, monkeypatch):
