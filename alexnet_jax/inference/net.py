@@ -52,7 +52,7 @@ def load(run: str | Path, step: Choice = "best") -> "Net":
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Net:
-    """Images are paths, Pillow images or uint8 arrays [H, W, 3]: one, or any number of them.
+    """Images are paths, files, Pillow images, or uint8 arrays or tensors: one, or any number.
 
     `net.module.apply({"params": net.params}, net.preprocess(images))` gives the logits, and works
     under `jax.jit`, `jax.grad` and `jax.vmap`.
@@ -150,14 +150,16 @@ class Net:
 
     def _over(self, images: Images, function: Callable[[np.ndarray], Result]) -> Result:
         """Applies a function of decoded batches to all images, and joins its arrays."""
+        framing = self.description.preprocessing.framing
 
         def apply(chunk: Sequence[inputs.ImageLike]) -> Result:
-            batch, problems = inputs.decode_all(chunk, self.description.preprocessing.framing)
+            batch, problems = inputs.decode_all(chunk, framing)
             if problems:
                 raise UserError(next(iter(problems.values())))
             return function(batch)
 
-        results = in_batches(apply, inputs.as_list(images))
+        groups = inputs.in_groups(images, framing)
+        results = [result for group in groups for result in in_batches(apply, group)]
         return jax.tree.map(lambda *parts: np.concatenate(parts), *results)  # type: ignore[no-any-return]
 
 
