@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.data.sources.preparing import prepare
@@ -16,8 +15,6 @@ _MAX_SIZE = 1024
 def run(args: argparse.Namespace) -> int:
     if args.size > _MAX_SIZE:
         raise UserError(f"--size must be at most {_MAX_SIZE}")
-    if args.out.resolve().is_relative_to(Path(args.data).resolve()):
-        raise UserError(f"{args.out} is inside {args.data}, where it would be taken for a class")
     dataset = open_dataset(args.data, args.size)
     prepare(dataset, args.out, args.size, args.format)
     _log.info("Ready: train with --data %s", args.out)

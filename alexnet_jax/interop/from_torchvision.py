@@ -9,7 +9,8 @@ import numpy as np
 
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.sources.ilsvrc_labels import numbered_lines, read_label_file
+from alexnet_jax.data.sources.ilsvrc_labels import WNID, named_wnids
+from alexnet_jax.data.sources.rows import read_bytes, rows_of
 from alexnet_jax.errors import UserError, listed, require
 from alexnet_jax.interop.layout import from_channels_first
 from alexnet_jax.interop.safetensors_file import read_tensors
@@ -76,11 +77,10 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _listed_classes(path: Path, count: int) -> tuple[tuple[str, ...], dict[str, str]]:
-    classes, names = [], {}
-    for _, line in numbered_lines(read_label_file(path), str(path)):
-        if match := re.fullmatch(r"(n\d{8})\s+([^,]+).*", line):
-            names[match[1]] = match[2]
-        classes.append(match[1] if match else line)
+    rows = list(rows_of(read_bytes(path), str(path)))
+    named = any(re.match(rf"{WNID.pattern}\W", row.text) for row in rows)
+    names = named_wnids(rows, str(path)) if named else {}
+    classes = list(names) or [row.text for row in rows]
     if len(classes) != count or len(set(classes)) != count:
         raise UserError(
             f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, "

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from alexnet_jax.data.dataset import Dataset, Examples
-from alexnet_jax.data.sources import folders, ilsvrc_labels, listing
+from alexnet_jax.data.sources import folders, ilsvrc_labels, listing, rows, splits
 from alexnet_jax.data.sources.stores import Files, Members
 from alexnet_jax.errors import UserError
 
@@ -42,12 +42,10 @@ def open_ilsvrc(root: Path) -> Dataset:
     if validation_path is None and (train_path is None or train_path.name.lower() == "train"):
         dataset = folders.open_folders(home)  # Plain class folders, with a file of names.
     else:
-        train = _training(train_path) if train_path else None
-        validation = _validation(validation_path, labels) if validation_path else None
-        identity = (part for pair in (train, validation) if pair for part in pair[0].identity())
-        dataset = Dataset.of(
-            train[1] if train else None, validation[1] if validation else None, identity
-        )
+        parts = {splits.TRAIN: _training(train_path)} if train_path else {}
+        if validation_path:
+            parts[splits.VAL] = _validation(validation_path, labels)
+        dataset = splits.dataset_of(parts)
     names = ilsvrc_labels.class_names(labels)
     return dataclasses.replace(dataset, names={c: names[c] for c in dataset.classes if c in names})
 
@@ -65,7 +63,7 @@ def _label_files(root: Path) -> dict[str, bytes]:
         elif name.startswith(_DEVKIT):
             places |= _children(_children(path).get("data", path))
     wanted = [name for name in ilsvrc_labels.LABEL_FILES if name in places]
-    return files | {name: ilsvrc_labels.read_label_file(places[name]) for name in wanted}
+    return files | {name: rows.read_bytes(places[name]) for name in wanted}
 
 
 def _training(path: Path) -> tuple[Files | Members, Examples]:
@@ -89,7 +87,7 @@ def _training(path: Path) -> tuple[Files | Members, Examples]:
 
 
 def _validation(path: Path, labels: dict[str, bytes]) -> tuple[Files | Members, Examples]:
-    if path.is_dir() and listing.subfolders(path):
+    if path.is_dir() and any(map(listing.holds_images, listing.subfolders(path))):
         return folders.class_folders(path, may_be_empty=True)
     wnids = ilsvrc_labels.validation_wnids(labels)
     classes: dict[str, int] = {}

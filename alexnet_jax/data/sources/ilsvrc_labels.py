@@ -1,25 +1,22 @@
 """ILSVRC-2012's label files: the devkit, and Kaggle's two tables."""
 
 import io
+import itertools
 import re
 import tarfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from alexnet_jax.data.sources.rows import Row, rows_of
 from alexnet_jax.errors import UserError
 
-MAX_LABEL_BYTES = 64 << 20
+_MAX_DEVKIT_BYTES = 64 << 20
 _MAX_DEVKIT_MEMBERS = 1000
 META, GROUND_TRUTH = "meta.mat", "ilsvrc2012_validation_ground_truth.txt"
 MAPPING, SOLUTION = "loc_synset_mapping.txt", "loc_val_solution.csv"
 LABEL_FILES = (META, GROUND_TRUTH, MAPPING, SOLUTION)
-_WNID = re.compile(r"n\d{8}")
-
-
-def read_label_file(path: Path) -> bytes:
-    if path.stat().st_size > MAX_LABEL_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_LABEL_BYTES:,} bytes")
-    return path.read_bytes()
+WNID = re.compile(r"n\d{8}")
 
 
 def read_devkit_archive(path: Path) -> dict[str, bytes]:
@@ -29,7 +26,7 @@ def read_devkit_archive(path: Path) -> dict[str, bytes]:
         with tarfile.open(path) as archive:
             for count, member in enumerate(archive):
                 total += member.size
-                if total > MAX_LABEL_BYTES or count >= _MAX_DEVKIT_MEMBERS:
+                if total > _MAX_DEVKIT_BYTES or count >= _MAX_DEVKIT_MEMBERS:
                     raise UserError(f"{path} holds far more than the devkit does")
                 name = PurePosixPath(member.name).name.lower()
                 if name in LABEL_FILES and member.isfile():
@@ -41,18 +38,31 @@ def read_devkit_archive(path: Path) -> dict[str, bytes]:
 
 def class_names(files: dict[str, bytes]) -> dict[str, str]:
     """From wnid to a readable name: the first of its synonyms."""
-    pairs = []
     if MAPPING in files:
-        for number, line in numbered_lines(files[MAPPING], MAPPING):
-            match = re.fullmatch(rf'"?({_WNID.pattern})"?[\s,;:]+"?(.+?)"?', line)
-            if not match:
-                raise UserError(
-                    f"{MAPPING} line {number}: expected a wnid and a name: {line[:60]!r}"
-                )
-            pairs.append((match[1], match[2]))
-    elif META in files:
-        pairs = list(_synsets(files[META]).values())
-    return {wnid: " ".join(words.split(",")[0].split()) for wnid, words in pairs}
+        return named_wnids(rows_of(files[MAPPING], MAPPING), MAPPING)
+    synsets = _synsets(files[META]).values() if META in files else ()
+    return {wnid: _first_synonym(words) for wnid, words in synsets}
+
+
+def named_wnids(rows: Iterable[Row], file: str) -> dict[str, str]:
+    """Reads lines of `WNID NAME, SYNONYM, ...`, in their order, below any title or header."""
+    names: dict[str, str] = {}
+    for row in itertools.dropwhile(lambda row: not WNID.match(row.text), rows):
+        match = re.fullmatch(rf"({WNID.pattern})[\s,;:]+(.+)", row.text)
+        if not match:
+            raise UserError(
+                f"{file} line {row.line}: expected a wnid and a name: {row.text[:60]!r}"
+            )
+        name = _first_synonym(match[2])
+        if names.setdefault(match[1], name) != name:
+            raise UserError(f"{file} line {row.line}: a second name for {match[1]}")
+    if not names:
+        raise UserError(f"{file} has no line that starts with a wnid")
+    return names
+
+
+def _first_synonym(words: str) -> str:
+    return " ".join(re.split("[,;]", words)[0].replace('"', "").split())
 
 
 def validation_wnids(files: dict[str, bytes]) -> dict[int, str]:
@@ -60,10 +70,12 @@ def validation_wnids(files: dict[str, bytes]) -> dict[int, str]:
     if META in files and GROUND_TRUTH in files:
         # The devkit's ids are not in sorted-wnid order: only meta.mat says what they mean.
         synsets, wnids = _synsets(files[META]), []
-        for number, line in numbered_lines(files[GROUND_TRUTH], GROUND_TRUTH):
-            if not line.isdecimal() or int(line) not in synsets:
-                raise UserError(f"{GROUND_TRUTH} line {number}: not a class id: {line[:60]!r}")
-            wnids.append(synsets[int(line)][0])
+        for row in rows_of(files[GROUND_TRUTH], GROUND_TRUTH):
+            if not row.text.isdecimal() or int(row.text) not in synsets:
+                raise UserError(
+                    f"{GROUND_TRUTH} line {row.line}: not a class id: {row.text[:60]!r}"
+                )
+            wnids.append(synsets[int(row.text)][0])
         return dict(enumerate(wnids, 1))
     if SOLUTION in files:
         return _kaggle_solution(files)
@@ -80,23 +92,15 @@ def image_number(name: str) -> int | None:
 
 def _kaggle_solution(files: dict[str, bytes]) -> dict[int, str]:
     wnids: dict[int, str] = {}
-    for number, line in numbered_lines(files[SOLUTION], SOLUTION):
-        image, wnid = image_number(line), _WNID.search(line)
+    for row in rows_of(files[SOLUTION], SOLUTION):
+        number, line = row.line, row.text
+        image, wnid = image_number(line), WNID.search(line)
         if image is not None and wnid:
             if wnids.setdefault(image, wnid[0]) != wnid[0]:
                 raise UserError(f"{SOLUTION} line {number}: a second class for the same image")
         elif image is not None:
             raise UserError(f"{SOLUTION} line {number}: the image has no wnid: {line[:60]!r}")
     return wnids
-
-
-def numbered_lines(content: bytes, name: str) -> list[tuple[int, str]]:
-    """The lines that are not blank, each with its number."""
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{name} is not UTF-8 text: save it as UTF-8") from error
-    return [(n, line.strip()) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
 
 
 def _synsets(meta: bytes) -> dict[int, tuple[str, str]]:

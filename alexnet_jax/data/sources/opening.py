@@ -3,21 +3,21 @@
 from pathlib import Path
 
 from alexnet_jax.data.dataset import Dataset
-from alexnet_jax.data.sources import folders, ilsvrc, prepared
+from alexnet_jax.data.sources import folders, ilsvrc, prepared, tables
 from alexnet_jax.errors import UserError
 
 
 def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
-    """Opens class folders, ILSVRC-2012, prepared data or "tfds:NAME", for images of `size`."""
+    """Opens class folders, a table, ILSVRC-2012, prepared data or "tfds:NAME", at `size`."""
     if str(source).startswith("tfds:"):
         from alexnet_jax.data.sources.tfds import open_tfds  # Slow to import.
 
         return open_tfds(str(source).removeprefix("tfds:"))
     root = Path(source).expanduser()
     if not str(source) or not root.exists():
-        raise UserError(f"the data folder {str(source)!r} does not exist")
+        raise UserError(f"the data {str(source)!r} does not exist")
     if not root.is_dir():
-        raise UserError(f"{root} is a file: give the folder that holds the data")
+        return tables.open_table(root)
     if not prepared.is_prepared(root):
         return ilsvrc.open_ilsvrc(root) if ilsvrc.is_ilsvrc(root) else folders.open_folders(root)
     dataset = prepared.open_prepared(root)

@@ -1,0 +1,35 @@
+"""Telling what our own commands wrote, which users often keep among their photos."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from alexnet_jax import files
+
+_PAGE, _RUN, _FEATURES = "index.html", "run.json", "paths.txt"
+# One of these lies in each run, prepared set or folder of features, from its first moment.
+_MARKS = {files.LOCK, _RUN, "prepared.json", "preparing.json", _FEATURES, _FEATURES + files.PARTIAL}
+
+
+def ours_among(names: Collection[str], folder: str | Path) -> list[str]:
+    """Which of the names in a folder are a report's pictures, or a run's subfolders."""
+    ours = ["checkpoints", "tensorboard"] if _RUN in names else []
+    if _PAGE in names and _is_report(folder):
+        ours += [name for name in names if name.endswith(".png")]
+    return ours
+
+
+def was_written_to(folder: str | Path) -> bool:
+    """Whether one of our commands has written into the folder, or into one below it."""
+    return any(
+        not _MARKS.isdisjoint(names) or (_PAGE in names and _is_report(place))
+        for place, _, names in os.walk(folder)
+    )
+
+
+def _is_report(folder: str | Path) -> bool:
+    try:
+        with open(os.path.join(folder, _PAGE), "rb") as page:
+            return b'id="kernels"' in page.read(1 << 16)  # The kernels are its first section.
+    except OSError:
+        return False
