@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-_DATA = "class folders, ILSVRC-2012, prepared data, or tfds:NAME"
+_DATA = "class folders, a table of labels, ILSVRC-2012, prepared data, or tfds:NAME"
 _CHECKPOINT = "a run folder, or one RUN/checkpoints/STEP"
 _OVERRIDES = "Any config field can be set as --config.FIELD=VALUE, such as --config.mesh.data=2."
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.sources.ilsvrc_labels import WNID, named_wnids
+from alexnet_jax.data.sources.ilsvrc_labels import below_title, class_and_name
 from alexnet_jax.data.sources.rows import read_bytes, rows_of
 from alexnet_jax.errors import UserError, listed, require
 from alexnet_jax.interop.layout import from_channels_first
@@ -78,9 +78,8 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
 
 def _listed_classes(path: Path, count: int) -> tuple[tuple[str, ...], dict[str, str]]:
     rows = list(rows_of(read_bytes(path), str(path)))
-    named = any(re.match(rf"{WNID.pattern}\W", row.text) for row in rows)
-    names = named_wnids(rows, str(path)) if named else {}
-    classes = list(names) or [row.text for row in rows]
+    pairs = [class_and_name(row) for row in (rows if len(rows) == count else below_title(rows))]
+    classes, names = [label for label, _ in pairs], {label: name for label, name in pairs if name}
     if len(classes) != count or len(set(classes)) != count:
         raise UserError(
             f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, "

@@ -100,6 +100,8 @@ def test_other_forms_of_a_table_give_the_same_set(folder, text):
         ("a.jgp,dog\nb.jpg,dog", "line 1: there is no file .*a.jgp"),
         ("a.jpg,cat\nb.jpg,dog\n./a.jpg,dog", "line 3: a.jpg is 'dog' here, but 'cat' on line 1"),
         ("a.jpg,cat,train\na.jpg,cat,val", "line 2: a.jpg is 'val' here, but 'train' on line 1"),
+        ("a.jpg,cat,train\nb.jpg,Cat,val", "line 2: no training image has the label 'Cat'"),
+        ("a.jpg\nb.jpg", "line 1: there is no column for the label"),
         ("a.jpg,cat\nb.jpg,", "line 2: b.jpg has no label"),
         ("path,label,split\na.jpg,cat,train\nb.jpg,dog,2", "line 3: the split is '2'"),
         ("path,label\na.jpg,cat\nb.jpg,dog, big", "line 3: it has more cells"),
@@ -163,3 +165,8 @@ def test_imagenets_names_survive_a_spreadsheet(folder, data):
 def test_a_list_of_classes_keeps_its_order_and_its_spelling(tmp_path, text):
     (tmp_path / "classes.txt").write_text(text)
     assert _listed_classes(tmp_path / "classes.txt", 3) == (("NA", "007", "cat, big"), {})
+
+
+def test_a_class_above_imagenets_is_no_title_if_the_net_has_room_for_it(tmp_path):
+    (tmp_path / "classes.txt").write_text("\n".join(["background", *SYNSETS]))
+    assert _listed_classes(tmp_path / "classes.txt", 4) == (("background", *NAMES), NAMES)

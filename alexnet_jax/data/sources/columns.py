@@ -46,11 +46,13 @@ def find_columns(rows: Sequence[Row], name: str, is_file: Callable[[str], bool])
     }
 
     def choose(what: str, candidates: list[int]) -> int:
-        if len(candidates) != 1:
-            among = listed(repr(cell(header or first.cells, c)) for c in candidates)
+        if not candidates:
+            raise UserError(f"{name} line {first.line}: there is no column for the {what}")
+        if len(candidates) > 1:
+            among = listed(repr(cell(header or first.cells, column)) for column in candidates)
             raise UserError(
-                f"{name} line {first.line}: cannot tell which column is the {what}"
-                f"{f' ({among})' if among else ''}: add a header that calls one column {what!r}"
+                f"{name} line {first.line}: cannot tell which column is the {what} ({among}): "
+                f"call one of them {what!r} in a header"
             )
         return candidates[0]
 

@@ -16,7 +16,7 @@ _MAX_DEVKIT_MEMBERS = 1000
 META, GROUND_TRUTH = "meta.mat", "ilsvrc2012_validation_ground_truth.txt"
 MAPPING, SOLUTION = "loc_synset_mapping.txt", "loc_val_solution.csv"
 LABEL_FILES = (META, GROUND_TRUTH, MAPPING, SOLUTION)
-WNID = re.compile(r"n\d{8}")
+_WNID = re.compile(r"n\d{8}")
 
 
 def read_devkit_archive(path: Path) -> dict[str, bytes]:
@@ -38,27 +38,28 @@ def read_devkit_archive(path: Path) -> dict[str, bytes]:
 
 def class_names(files: dict[str, bytes]) -> dict[str, str]:
     """From wnid to a readable name: the first of its synonyms."""
-    if MAPPING in files:
-        return named_wnids(rows_of(files[MAPPING], MAPPING), MAPPING)
-    synsets = _synsets(files[META]).values() if META in files else ()
-    return {wnid: _first_synonym(words) for wnid, words in synsets}
-
-
-def named_wnids(rows: Iterable[Row], file: str) -> dict[str, str]:
-    """Reads lines of `WNID NAME, SYNONYM, ...`, in their order, below any title or header."""
-    names: dict[str, str] = {}
-    for row in itertools.dropwhile(lambda row: not WNID.match(row.text), rows):
-        match = re.fullmatch(rf"({WNID.pattern})[\s,;:]+(.+)", row.text)
-        if not match:
-            raise UserError(
-                f"{file} line {row.line}: expected a wnid and a name: {row.text[:60]!r}"
-            )
-        name = _first_synonym(match[2])
-        if names.setdefault(match[1], name) != name:
-            raise UserError(f"{file} line {row.line}: a second name for {match[1]}")
-    if not names:
-        raise UserError(f"{file} has no line that starts with a wnid")
+    if MAPPING not in files:
+        synsets = _synsets(files[META]).values() if META in files else ()
+        return {wnid: _first_synonym(words) for wnid, words in synsets}
+    names = {}
+    for row in below_title(rows_of(files[MAPPING], MAPPING)):
+        wnid, name = class_and_name(row)
+        if not name:
+            raise UserError(f"{MAPPING} line {row.line}: expected a wnid and a name: {wnid[:60]!r}")
+        names[wnid] = name
     return names
+
+
+def below_title(rows: Iterable[Row]) -> list[Row]:
+    """The rows from the first that holds a wnid, or all of them if none does."""
+    rows = list(rows)
+    return list(itertools.dropwhile(lambda row: not _WNID.search(row.text), rows)) or rows
+
+
+def class_and_name(row: Row) -> tuple[str, str | None]:
+    """Reads `WNID NAME, SYNONYM, ...`. Any other line is a class with no name."""
+    match = re.fullmatch(rf"({_WNID.pattern})[\s,;:]+(.+)", row.text)
+    return (match[1], _first_synonym(match[2])) if match else (row.text, None)
 
 
 def _first_synonym(words: str) -> str:
@@ -94,7 +95,7 @@ def _kaggle_solution(files: dict[str, bytes]) -> dict[int, str]:
     wnids: dict[int, str] = {}
     for row in rows_of(files[SOLUTION], SOLUTION):
         number, line = row.line, row.text
-        image, wnid = image_number(line), WNID.search(line)
+        image, wnid = image_number(line), _WNID.search(line)
         if image is not None and wnid:
             if wnids.setdefault(image, wnid[0]) != wnid[0]:
                 raise UserError(f"{SOLUTION} line {number}: a second class for the same image")

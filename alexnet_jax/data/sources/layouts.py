@@ -66,10 +66,10 @@ def _by_role(root: Path, splits: list[Path]) -> dict[str, Path]:
 
     others = _filled(folder for folder in subfolders(root) if folder not in splits)
     for other in others:
-        role = role_in(other.name)
-        if role in (TRAIN, VAL) and role not in found:
+        called = role_in(other.name)
+        if called in (TRAIN, VAL) and called not in found:
             raise UserError(f"the images in {other} need a folder for each class, or a table")
-        if role != UNLABELLED and _holds_most_of(_unwrapped(other, classes), classes):
+        if called != UNLABELLED and _holds_most_of(_unwrapped(other, classes), classes):
             raise UserError(
                 f"{other} holds the same classes as {splits[0].name}, but its name gives it no "
                 f"role: call it train, val or test, or move it out of {root}"

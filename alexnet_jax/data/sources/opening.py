@@ -15,7 +15,8 @@ def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
         return open_tfds(str(source).removeprefix("tfds:"))
     root = Path(source).expanduser()
     if not str(source) or not root.exists():
-        raise UserError(f"the data {str(source)!r} does not exist")
+        kind = "table" if root.suffix.lower() in tables.SUFFIXES else "data folder"
+        raise UserError(f"the {kind} {str(source)!r} does not exist")
     if not root.is_dir():
         return tables.open_table(root)
     if not prepared.is_prepared(root):

@@ -19,7 +19,7 @@ from alexnet_jax.data.sources.rows import Row, read_bytes, rows_of
 from alexnet_jax.data.sources.stores import Files
 from alexnet_jax.errors import UserError
 
-_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list")
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list")
 
 
 class _Image(NamedTuple):
@@ -42,7 +42,7 @@ class _Listed(Files):
 
 
 def open_table(table: Path) -> Dataset:
-    if table.suffix.lower() not in _SUFFIXES:
+    if table.suffix.lower() not in SUFFIXES:
         raise UserError(
             f"{table} is a file: give the folder that holds the data, "
             "or a table saved as .csv, .tsv or .txt"
@@ -58,6 +58,12 @@ def open_table(table: Path) -> Dataset:
                 )
     if not images:
         raise UserError(f"{table} has no labelled images")
+    if trained := {image.label for image in images.values() if image.role == splits.TRAIN}:
+        for image in images.values():
+            if image.label not in trained:
+                raise UserError(
+                    f"{table} line {image.line}: no training image has the label {image.label!r}"
+                )
     by_role: dict[str, list[_Image]] = {}
     for name in sorted(images):  # Sorting the table's rows anew changes nothing.
         by_role.setdefault(images[name].role, []).append(images[name])
