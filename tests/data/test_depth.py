@@ -100,6 +100,12 @@ def test_otherwise_the_training_sets_depth_is_used_and_a_dim_picture_stays_dim(b
     assert_shows(png(pixels), pixels, framing)
 
 
+@pytest.mark.parametrize("white", [2**12 - 1, 2**32 - 1])
+def test_so_it_is_for_whole_numbers_of_32_bits(white):
+    content = tiff(np.round(GREY / 255 * white).astype(np.uint32))
+    assert_shows(content, GREY, framing_for(content))
+
+
 def test_files_of_eight_bits_or_with_a_range_of_their_own_set_no_depth():
     assert framing_for(png(GREY), tiff(COLOUR), pnm(deepened(GREY, 1023), 1023)).levels is None
 
@@ -119,6 +125,7 @@ def test_min_is_white_signed_and_float_tiffs(order, compression):
         return tiff(values, byteorder=order, compression=compression, **options)
 
     assert_shows(saved(65535 - deepened(GREY, 65535), photometric="miniswhite"), GREY)
+    assert_shows(saved((GREY.astype(int) - 128).astype(np.int8)), GREY)
     for pixels in (GREY, COLOUR):
         assert_shows(saved((pixels.astype(int) * 257 - 32768).astype(np.int16)), pixels)
         for dtype in (np.float32, np.float64):

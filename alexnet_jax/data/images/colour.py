@@ -53,6 +53,8 @@ def to_rgb(image: Image.Image, profile: bytes | None, background: str, shrink: i
 
     It goes by strips, because each of Pillow's conversions makes a copy.
     """
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return np.asarray(image.reduce(shrink) if shrink > 1 else image)
     inks = _transform(profile, "CMYK") if image.mode == "CMYK" else None
     pixels = np.empty((-(-image.height // shrink), -(-image.width // shrink), 3), np.uint8)
     rows = shrink * max(1, _STRIP_PIXELS // (image.width * shrink))
@@ -62,5 +64,5 @@ def to_rgb(image: Image.Image, profile: bytes | None, background: str, shrink: i
             behind = Image.new("RGBA", strip.size, background)
             strip = Image.alpha_composite(behind, strip.convert("RGBA"))
         strip = inks.apply(strip) if inks else strip.convert("RGB")
-        pixels[top // shrink : (top + rows) // shrink] = strip.reduce(shrink)
+        pixels[top // shrink : (top + rows) // shrink] = np.asarray(strip.reduce(shrink))
     return pixels

@@ -150,9 +150,9 @@ def _any_picture(
     profile: bytes | None,
     framing: Framing,
 ) -> np.ndarray:
+    if framing.legacy and image and image.format in ("PNG", "TIFF") and image.mode != "I":
+        content, tags = b"", {}
     if deep := depth.read_deep(image, content, tags):
-        if framing.legacy and image and image.format in ("PNG", "TIFF"):
-            deep = depth.Deep(deep.values, deep.alpha)
         image = depth.to_8_bits(deep, framing.levels)
     assert image
     image.load()  # Which may turn it.

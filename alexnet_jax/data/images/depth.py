@@ -78,9 +78,11 @@ def _by_pillow(image: Image.Image) -> Deep:
 
 def _by_opencv(content: bytes) -> Deep:
     """For colour, of which Pillow keeps only the high 8 bits."""
+    # It would print a warning for each private tag of each file.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.itemsize == 1:
-        raise UnreadableImage("it is damaged, or its pixels are of a kind that is not read")
+        raise UnreadableImage("it is damaged, or its kind of pixel or compression is not read")
     values = np.atleast_3d(values)
     return Deep(values[..., 2::-1], values[..., 3:] if values.shape[2] == 4 else None)
 
@@ -91,10 +93,13 @@ def _declaring(deep: Deep, levels: Levels) -> Deep:
 
 def _tiff(image: Image.Image | None, content: bytes, tags: Mapping[int, Any]) -> Deep | None:
     bits, extra = tags.get(Tag.BitsPerSample, (1,))[0], tags.get(Tag.ExtraSamples)
+    signed = 2 in tags.get(Tag.SampleFormat, ())
     if image and _is_deep_grey(image):
         deep = _by_pillow(image)
-        if image.mode == "I" and bits == 16:
-            deep = Deep(deep.values.astype(np.int16))
+        if image.mode == "I":  # Pillow holds signed 16 bits and unsigned 32 as signed 32.
+            deep = Deep(deep.values.astype(f"{'int' if signed else 'uint'}{bits}"))
+    elif image and signed and image.mode == "L":
+        return Deep(np.asarray(image).view(np.int8)[..., None], declared=(-128, 127))
     elif not image or (content and bits > 8 and image.mode[:3] == "RGB" and extra != (1,)):
         deep = _tiff_bands(content, tags)
     else:
