@@ -1,9 +1,13 @@
 """Small pictures, data sets and runs for the tests, and ways to run the command."""
 
+import csv
+import io
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +111,14 @@ def call(*arguments):
 
     args = parse(list(map(str, arguments)))
     return importlib.import_module(f"alexnet_jax.commands.{args.module}").run(args)
+
+
+def evaluate(run, data, *flags):
+    """What `evaluate --json` prints, and the paths of the images that it scored."""
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as out:
+        table = Path(folder, "each.csv")
+        call(
+            "evaluate", "--checkpoint", run, "--data", data, "--json", "--per-image", table, *flags
+        )
+        lines = table.read_text("utf-8-sig").splitlines()
+    return json.loads(out.getvalue()), [row["path"] for row in csv.DictReader(lines)]
