@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from alexnet_jax.data import holding_out
-from alexnet_jax.data.images.decode import Framing, Picture, UnreadableImage, decode
+from alexnet_jax.data.images.decode import Framing, Levels, Picture, UnreadableImage, decode
 from alexnet_jax.data.keys import among
 from alexnet_jax.errors import UserError, listed
 
@@ -102,6 +102,13 @@ class Examples:
         return Batch(images, labels, tuple(problems))
 
 
+def fingerprint_of(identity: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in identity:
+        digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    return digest.hexdigest()[:16]
+
+
 class Splits(NamedTuple):
     """As a source gives them: each is None where it has none."""
 
@@ -138,6 +145,7 @@ class Dataset:
         names: Readable names for classes, where they are known.
         statistics: Present in prepared data, which has them ready.
         size: The side of the stored images, in prepared data.
+        levels: The `Framing.levels` with which prepared data was decoded.
     """
 
     classes: tuple[str, ...]
@@ -151,6 +159,7 @@ class Dataset:
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
     size: int | None = None
+    levels: Levels | None = None
 
     @classmethod
     def of(
@@ -171,14 +180,11 @@ class Dataset:
         if len(set(classes)) < len(classes):
             twice = sorted({name for name in classes if classes.count(name) > 1})
             raise UserError(f"two classes have the same name: {listed(twice)}")
-        digest = hashlib.sha256()
-        for part in identity:
-            digest.update(part if isinstance(part, bytes) else repr(part).encode())
         train, validation = (
             split.labelled_by(classes, "the training set") if split else None
             for split in (train, validation)
         )
-        return cls(classes, Splits(train, validation, test or None), digest.hexdigest()[:16])
+        return cls(classes, Splits(train, validation, test or None), fingerprint_of(identity))
 
     @classmethod
     def without_splits(cls, images: Examples, identity: Iterable[object]) -> "Dataset":

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 from alexnet_jax.data import pipeline
-from alexnet_jax.data.dataset import NO_LABEL, Examples, Statistics
+from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples, Statistics
 from alexnet_jax.data.images.decode import Framing, Levels, UnreadableImage, levels_used
 from alexnet_jax.errors import UserError
 
@@ -30,6 +30,11 @@ def find_levels(examples: Examples) -> Levels | None:
     parts = pipeline.in_parallel(used, pipeline.chunks(_sample(examples), 32))
     found = [levels for part in parts for levels in part]
     return (min(black for black, _ in found), max(white for _, white in found)) if found else None
+
+
+def levels_of(dataset: Dataset) -> Levels | None:
+    """Prepared data has 8 bits, and remembers the levels of its source."""
+    return dataset.levels if dataset.size or not dataset.train else find_levels(dataset.train)
 
 
 def compute_statistics(examples: Examples, framing: Framing) -> Statistics:

@@ -26,7 +26,7 @@ def choose(dataset: Dataset, nets: Sequence[Description], split: str | None = No
     if split != "train" and history.may_overlap_unnoticed(dataset):
         _log.warning(
             "This net comes from a run of version 0.1.0, which did not list its training images. "
-            "They are recognised only in the unchanged set that it was trained on."
+            "This is not the set that it was trained on, so any of them that are here do count."
         )
     if nets[0].fingerprint == dataset.fingerprint:
         dataset = dataset.split_by(nets[0].holding_out)

@@ -7,6 +7,7 @@ import numpy as np
 
 from alexnet_jax import files
 from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.data.earlier_forms import before_additions
 from alexnet_jax.data.holding_out import BY_POSITION
 from alexnet_jax.errors import UserError
 
@@ -20,7 +21,7 @@ class History:
     Attributes:
         keys: Of the images, sorted.
         unlisted: Data sets whose images' keys were not recorded, each as (fingerprint, the rule of
-            holding out). Their images are recognised only in that very set.
+            holding out). Their images are recognised only in that set.
     """
 
     keys: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64))
@@ -30,13 +31,16 @@ class History:
         return History(np.union1d(self.keys, other.keys), self.unlisted | other.unlisted)
 
     def meeting(self, dataset: Dataset) -> "History":
-        """Learns the keys of the set's training images, if it is one of the unlisted."""
-        met = {pair for pair in self.unlisted if pair[0] == dataset.fingerprint}
-        keys = self.keys
-        for _, rule in met:
-            if train := dataset.split_by(rule).train:
+        """Learns the keys of each unlisted set that this one is, or has grown from."""
+        keys, unlisted = self.keys, set(self.unlisted)
+        for fingerprint, rule in self.unlisted:
+            same = fingerprint == dataset.fingerprint
+            found = dataset if same else before_additions(dataset, fingerprint)
+            if found and (train := found.split_by(rule).train):
                 keys = np.union1d(keys, train.keys)
-        return History(keys, self.unlisted - met if dataset.keyed_by_source else self.unlisted)
+                if found.keyed_by_source:
+                    unlisted.remove((fingerprint, rule))
+        return History(keys, frozenset(unlisted))
 
     def after_training_on(self, dataset: Dataset) -> "History":
         assert dataset.train

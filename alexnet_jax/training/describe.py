@@ -14,7 +14,7 @@ from alexnet_jax.data.augment import Augmentation
 from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.statistics import compute_statistics
+from alexnet_jax.data.statistics import compute_statistics, levels_of
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.model.alexnet import AlexNet
 from alexnet_jax.model.initial import Initial
@@ -60,10 +60,13 @@ def describe_new(config: ConfigDict, dataset: Dataset, source: Description | Non
     """A fine-tuned run takes its layers and preprocessing from its `source`."""
     assert dataset.train
     framing = source.preprocessing.framing if source else Framing(config.input.size)
+    framing = dataclasses.replace(
+        framing, levels=levels_of(dataset) or framing.levels, legacy=False
+    )
     statistics = dataset.statistics or compute_statistics(dataset.train, framing)
     if source:
         architecture = source.architecture.with_classes(len(dataset.classes))
-        preprocessing = source.preprocessing
+        preprocessing = dataclasses.replace(source.preprocessing, framing=framing)
     else:
         architecture = architecture_of(config, len(dataset.classes))
         std = tuple(max(255 * std, 1.0) if config.input.scale else 1.0 for std in statistics.std)

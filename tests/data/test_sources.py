@@ -30,7 +30,8 @@ def folders(tmp_path_factory):
 def assert_same_photos(source, folders, tolerance=0.0):
     ours, theirs = open_dataset(source), open_dataset(folders)
     assert ours.classes == theirs.classes
-    for pair in ((ours.train, theirs.train), (ours.validation, theirs.validation)):
+    others = ours.test or ours.validation
+    for pair in ((ours.given.train, theirs.train), (others, theirs.validation)):
         a, b = (examples.load(np.arange(len(examples)), Framing(72)) for examples in pair)
         distances = np.abs(np.float32(a.images)[:, None] - b.images).mean((2, 3, 4))
         assert sorted(distances.argmin(1)) == list(range(len(b.labels)))
@@ -145,7 +146,7 @@ class Pets(tfds.core.GeneratorBasedBuilder):
         return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
     def _split_generators(self, manager):
-        return {"train": self._generate_examples("train"), "val": self._generate_examples("val")}
+        return {"train": self._generate_examples("train"), "test": self._generate_examples("val")}
 
     def _generate_examples(self, split):
         for path in root.glob(f"{split}/*/*"):
@@ -172,7 +173,9 @@ def test_sets_built_by_tfds_are_read_without_tensorflow(folders, tmp_path):
     env = making.environment(TFDS_DATA_DIR=str(tmp_path / "array_record"))
     read = making.execute([sys.executable, "-c", _READ, folders], env=env)
     assert read.returncode == 0, read.stderr
-    assert_same_photos(f"tfds:{tmp_path}/tfrecord/pets/1.0.0", folders)
+    dataset = assert_same_photos(f"tfds:{tmp_path}/tfrecord/pets/1.0.0", folders)
+    assert dataset.held_out and len(dataset.train) + len(dataset.validation) == 15
+    assert set(dataset.given.train.keys.flat) == set(open_dataset(folders).train.keys.flat)
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("raw", 0), ("jpeg", 2.5)])

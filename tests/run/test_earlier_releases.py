@@ -85,14 +85,21 @@ def test_what_a_parent_trained_on_stays_out_of_scores(expected):
     assert set(scored) - set(held_out_in_0_1_0()) == {"unsplit/cat/new.png"}
 
 
+def test_photos_added_since_bring_no_training_image_into_a_score(expected):
+    added = ["unsplit/cat/00a.png", "unsplit/owl/new.png"]
+    for seed, path in enumerate(added):
+        picture(seed).save(path)
+    assert evaluate("towers", "unsplit")[1] == sorted(held_out_in_0_1_0() + added)
+
+
 def test_changed_data_is_owned_up_to_until_the_run_has_been_resumed(expected, caplog):
     shutil.copytree("unsplit", "more")
-    picture(0).save("more/cat/new.png")
+    Path("more/cat/00.png").rename("more/cat/renamed.png")
     evaluate("towers", "more")
     assert "did not list its training images" in caplog.text
     train(expected["towers"]["config"], "unsplit", "towers", {"max_steps": 5})
     caplog.clear()
-    assert evaluate("towers", "more")[0]["images"] == len(held_out_in_0_1_0()) + 1
+    assert evaluate("towers", "more")[0]["images"] == len(held_out_in_0_1_0())
     assert "did not list" not in caplog.text
 
 

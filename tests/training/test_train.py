@@ -4,6 +4,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import alexnet_jax
 from alexnet_jax import UserError
@@ -207,6 +208,20 @@ def test_fine_tuning_keeps_frozen_layers_and_preprocessing(run, tmp_path):
     ]
     assert same == ["conv1", "conv2", "conv3", "conv4"]
     assert np.allclose(source.params["fc7"]["kernel"], tuned.params["fc7"]["kernel"], atol=0.02)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_run_remembers_the_bit_depth_of_its_training_set(photos, tmp_path, prepared):
+    data = tmp_path / "data"
+    for path in photos.glob("*/*/*"):
+        deep = (data / path.relative_to(photos)).with_suffix(".png")
+        deep.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint16(Image.open(path).getchannel("R")) * 16).save(deep)
+    if prepared:
+        making.call("prepare", "--data", data, "--out", data := tmp_path / "out", "--size", 72)
+    net = alexnet_jax.load(train(data, tmp_path / "run", {"max_steps": 1}))
+    assert net.description.preprocessing.framing.levels == (0, 4095)
+    assert net.description.preprocessing.mean[0] == pytest.approx((200 + 60 + 60) / 3, abs=10)
 
 
 def test_tensorboard_has_the_same_losses(run):

@@ -113,7 +113,7 @@ def open_prepared(root: Path) -> Dataset:
         for split in Splits._fields
     )
     if about["format_version"] == 1:
-        about |= {"unsplit": False, "keyed_by_source": False}
+        about |= {"levels": None, "unsplit": False, "keyed_by_source": False}
         if validation and not about["held_out"] and _was_called_test(validation, train):
             validation, test = None, validation
     return Dataset(
@@ -127,6 +127,7 @@ def open_prepared(root: Path) -> Dataset:
         names=about["names"],
         statistics=about["statistics"] and Statistics(**about["statistics"]),
         size=about["size"],
+        levels=about["levels"] and tuple(about["levels"]),
     )
 
 

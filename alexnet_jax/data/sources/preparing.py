@@ -19,7 +19,7 @@ from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples
 from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.sources import prepared
-from alexnet_jax.data.statistics import compute_statistics
+from alexnet_jax.data.statistics import compute_statistics, levels_of
 from alexnet_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -69,18 +69,20 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         }
         left = {index: shard for index, shard in shards.items() if not index.exists()}
         count = sum(len(indices) for _, indices in left.values())
-        _check_room(out, count, next(filter(None, splits.values())), Framing(size), image_format)
+        framing = Framing(size, levels=levels_of(dataset))
+        _check_room(out, count, next(filter(None, splits.values())), framing, image_format)
         statistics = dataset.statistics
         if dataset.train and not statistics:
-            statistics = compute_statistics(dataset.train, Framing(size))
+            statistics = compute_statistics(dataset.train, framing)
 
         with tqdm(desc="Preparing", total=total, initial=total - count, unit="image") as bar:
             for index, (examples, indices) in left.items():
-                _write_shard(index, examples, indices, Framing(size), image_format, bar)
+                _write_shard(index, examples, indices, framing, image_format, bar)
         about |= {
             "classes": dataset.classes,
             "names": dataset.names,
             "held_out": dataset.held_out_before,
+            "levels": framing.levels,
             "unsplit": dataset.unsplit is not None,
             "keyed_by_source": dataset.keyed_by_source,
             "statistics": statistics and dataclasses.asdict(statistics),
