@@ -10,7 +10,14 @@ import pytest
 import alexnet_jax
 from tests import making
 
-PAGES = ["docs/data.md", "docs/training.md", "README.md", "docs/using.md", "docs/sharding.md"]
+PAGES = [
+    "docs/data.md",
+    "docs/training.md",
+    "README.md",
+    "docs/using.md",
+    "docs/sharding.md",
+    "docs/scores.md",
+]
 ALL_PAGES = [making.ROOT / "README.md", *sorted(making.ROOT.glob("docs/*.md"))]
 
 
