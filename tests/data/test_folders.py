@@ -144,7 +144,8 @@ def test_splits_are_found_however_a_download_names_and_wraps_them(
         ("flowers/rose flowers/tulip", "rose tulip"),
         ("cat/images dog/images", "cat dog"),
         ("cat/tabby cat/manx dog/pug dog/collie", "cat dog"),
-        ("bullet_train/new bullet_train/old car", "bullet_train car"),
+        ("bullet_train/new bullet_train/old bus car", "bullet_train bus car"),
+        ("steam_train/a steam_train/b test_tube/c test_tube/d x", "steam_train test_tube x"),
         ("a/new a/old b/new b/old c d e", "a b c d e"),
         ("Training/cat Training/dog Testing", "cat dog"),
         ("train/cat train/dog test/unknown", "cat dog"),
@@ -161,11 +162,17 @@ def test_classes_are_told_from_the_folders_around_and_inside_them(tmp_path, fold
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        ("A/cat A/dog B/cat B/dog", "A, B hold the same folders .* call them train, val and test"),
-        ("A/A/cat A/A/dog B/B/cat B/B/dog more", "A, B hold the same folders"),
+        (
+            "A/cat A/dog B/cat B/dog",
+            "A, .*B hold the same folders .* call them train, val and test",
+        ),
+        ("A/A/cat A/A/dog B/B/cat B/B/dog more", "A, .*B hold the same folders"),
         ("train/cat train/dog val/cat extra/cat extra/dog", "extra holds the same classes"),
         ("train/cat train/dog holdout/cat holdout/dog", "holdout holds the same classes"),
         ("Training/cat Training/dog samples", "whether .*Training is a split or a class"),
+        ("A/images/cat A/images/dog B/images/cat", "A, .*B hold the same folders"),
+        ("cat/train cat/test dog/train dog/test", "put the splits above the classes"),
+        ("seg_train/cat seg_train/dog samples", "whether .*seg_train is a split or a class"),
         ("train test", "look like splits with no class folders"),
         ("Training/cat Training/dog Validation", "Validation need a folder for each class"),
         ("docs pets/train/cat pets/train/dog pets/test/cat", "pets holds splits of its own"),
@@ -175,6 +182,13 @@ def test_classes_are_told_from_the_folders_around_and_inside_them(tmp_path, fold
 def test_an_unclear_layout_stops_with_what_to_do(tmp_path, folders, message):
     with pytest.raises(UserError, match=message):
         open_dataset(lay_out(tmp_path, *folders.split()))
+
+
+@pytest.mark.parametrize("target", [".", ".."])
+def test_links_in_a_circle_are_no_wrappers_or_splits(tmp_path, target):
+    for name in ("cat", "dog"):
+        (lay_out(tmp_path, name) / name / "circle").symlink_to(target)
+    assert open_dataset(tmp_path).classes == ("cat", "dog")
 
 
 def test_classes_with_like_named_subfolders_are_read_once_they_are_in_train(tmp_path):

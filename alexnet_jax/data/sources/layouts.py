@@ -42,10 +42,12 @@ def _splits(root: Path) -> list[Path]:
     # A folder of photos called "train" is a class, as in bus/ car/ train/: a split holds folders.
     named = [folder for folder in subfolders(root) if role_in(folder.name)]
     splits = [f for f in named if role_in(f.name) != UNLABELLED and _filled(subfolders(f), 1)]
-    # So is "bullet train", whatever it holds, if the folders beside it have no other role.
-    certain = any(plain_role(folder.name) for folder in splits)
-    certain |= len({role_in(folder.name) for folder in named}) > 1
-    return splits if certain or len(_filled(subfolders(root), 2)) == 1 else []
+    if not splits or any(plain_role(folder.name) for folder in splits):
+        return splits
+    # "seg_train" and "bullet_train" are told apart by what lies beside them.
+    if len(splits) == 1:
+        return splits if len(_filled(subfolders(root), len(named) + 2)) <= len(named) + 1 else []
+    return splits if len(_alike(splits)) > 1 else []
 
 
 def _has_several_splits(folder: Path) -> bool:
@@ -99,9 +101,26 @@ def _holds_most_of(folder: Path, names: set[str]) -> bool:
     """Whether its subfolders are much the same as `names`. Either side may lack some."""
     own = _names(folder)
     shared = sorted(own & names)
-    if 2 * len(shared) <= min(len(own), len(names)):
-        return False
-    return len(_filled((folder / name for name in shared), 2)) == 2
+    most = 2 * len(shared) > min(len(own), len(names))
+    return most and bool(_filled((folder / name for name in shared), 1))
+
+
+def _alike(folders: list[Path]) -> list[Path]:
+    """Those that hold much the same folders as the fullest of them, if that holds two or more."""
+    homes = {folder: _first_fork(folder) for folder in folders}
+    fullest = max(map(subfolders, homes.values()), key=len, default=[])
+    if len(fullest) < 2 or len(_filled(fullest, 2)) < 2:
+        return []
+    names = {inner.name for inner in fullest}
+    return [folder for folder in folders if _holds_most_of(homes[folder], names)]
+
+
+def _first_fork(folder: Path) -> Path:
+    """Goes down through folders that hold only one folder, as in `part1/part1/{cat,dog}`."""
+    inside = subfolders(folder)
+    if len(inside) != 1 or not subfolders(inside[0]) or not holds_images(inside[0]):
+        return folder
+    return _first_fork(inside[0])
 
 
 def _check_classes(root: Path) -> None:
@@ -111,25 +130,23 @@ def _check_classes(root: Path) -> None:
     for folder, names in nested.items():
         if any(map(role_in, names)) and _has_several_splits(folder):
             raise UserError(f"{folder} holds splits of its own: give that folder as --data")
-        if _holds_most_of(folder, siblings):
+        if len(names & siblings) > 1 and _holds_most_of(folder, siblings):
             raise UserError(
                 f"{folder} holds the same class folders as {root}: give it as --data, "
                 "or move it out"
             )
 
-    # A download may double each name, as in part1/part1/cat.
-    homes = {f: f / f.name if names == {f.name} else f for f, names in nested.items()}
-    fullest = max(map(_names, homes.values()), key=len, default=set())
-    alike = [folder.name for folder, home in homes.items() if _holds_most_of(home, fullest)]
+    alike = _alike(list(nested))
     if len(alike) > 1 and len(_filled(folders, 2 * len(alike) + 1)) <= 2 * len(alike):
-        raise UserError(
-            f"in {root}, {listed(alike)} hold the same folders ({listed(sorted(fullest), 3)}): "
-            f"if they are splits, call them train, val and test; {_IF_CLASSES}"
-        )
+        shared = sorted(_names(_first_fork(alike[0])))
+        advice = f"if they are splits, call them train, val and test; {_IF_CLASSES}"
+        if all(map(plain_role, shared)):
+            advice = "put the splits above the classes, or give a table of the images as --data"
+        raise UserError(f"{listed(alike, 3)} hold the same folders ({listed(shared, 3)}): {advice}")
 
     named = _filled(folder for folder in folders if role_in(folder.name))
     if len({role_in(f.name) for f in named}) > 1 and _filled(folders, len(named) + 1) == named:
         raise UserError(
-            f"in {root}, {listed(f.name for f in named)} look like splits with no class folders: "
+            f"{listed(named)} look like splits with no class folders in common: "
             f"give a table of their labels as --data; {_IF_CLASSES}"
         )

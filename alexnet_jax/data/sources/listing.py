@@ -74,7 +74,9 @@ def images_in(folder: str | Path, visited: set[str] | None = None) -> Iterator[o
 
 
 def holds_images(folder: Path) -> bool:
-    return next(images_in(folder), None) is not None
+    """At any depth. A link back to a folder above it holds none of its own."""
+    circle = folder.parent.resolve().is_relative_to(folder.resolve())
+    return not circle and next(images_in(folder), None) is not None
 
 
 def photos_in(folder: str | Path, twins: list[str]) -> list[os.DirEntry[str]]:
