@@ -71,6 +71,14 @@ def test_what_any_parent_or_member_trained_on_does_not_count(run, photos, tmp_pa
     assert evaluate(stranger, other, "--checkpoint", run)[1] == [str(new)]
 
 
+def test_an_exported_and_imported_net_knows_its_training_set(data, tmp_path):
+    shutil.copy(data / "train/cat/00.jpg", data / "val/cat/copy.jpg")
+    trained = train(data, tmp_path / "run", {"max_steps": 1})
+    call("export", "--checkpoint", trained, "--format", "safetensors", "--out", tmp_path / "net")
+    call("import", "--safetensors", tmp_path / "net", "--out", tmp_path / "again")
+    assert evaluate(tmp_path / "again", data)[0]["images"] == 9
+
+
 def test_an_edit_that_keeps_a_files_size_is_noticed_on_resuming(run, data, tmp_path):
     content = (data / "train/cat/00.jpg").read_bytes()
     (data / "train/cat/00.jpg").write_bytes(content[:-9] + bytes(7) + content[-2:])
