@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from alexnet_jax.data import holding_out
-from alexnet_jax.data.images.decode import Framing, Levels, Picture, UnreadableImage, decode
+from alexnet_jax.data.images.decode import Framing, Picture, UnreadableImage, decode
 from alexnet_jax.data.keys import among
 from alexnet_jax.errors import UserError, listed
 
@@ -144,8 +144,7 @@ class Dataset:
         barred: The keys of images that may not count in validation.
         names: Readable names for classes, where they are known.
         statistics: Present in prepared data, which has them ready.
-        size: The side of the stored images, in prepared data.
-        levels: The `Framing.levels` with which prepared data was decoded.
+        framing: How the stored images were made, in prepared data.
     """
 
     classes: tuple[str, ...]
@@ -158,8 +157,7 @@ class Dataset:
     barred: np.ndarray | None = None
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
-    size: int | None = None
-    levels: Levels | None = None
+    framing: Framing | None = None
 
     @classmethod
     def of(
@@ -225,6 +223,13 @@ class Dataset:
     def may_steer(self, images: int) -> bool:
         """Whether a score on so many validation images may pick a checkpoint or drop the rate."""
         return images >= FEWEST_TO_STEER and not self.validates_on_test
+
+    def check_suits(self, framing: Framing) -> None:
+        """Refuses prepared data whose deep pixels were scaled otherwise than a run scales them."""
+        if self.framing and not self.framing.scales_like(framing):
+            raise UserError(
+                "this data was prepared with another bit depth than the run reads: use its source"
+            )
 
     def split_by(self, rule: str) -> "Dataset":
         """As a run that began with this rule of holding out sees it."""

@@ -1,6 +1,7 @@
 """The training set's bit depth, its mean colour and the principal components of its colours."""
 
 import contextlib
+import dataclasses
 
 import numpy as np
 
@@ -17,6 +18,15 @@ def _sample(examples: Examples) -> np.ndarray:
     return np.sort(np.random.RandomState(0).permutation(len(examples))[:SAMPLE_IMAGES])
 
 
+def fit_framing(framing: Framing, dataset: Dataset) -> Framing:
+    """With the set's own bit depth, if it has one. Prepared data knows how it was read."""
+    if dataset.framing and dataset.framing.legacy:
+        return dataclasses.replace(framing, levels=None, legacy=True)
+    first = next(filter(None, dataset.given))
+    levels = dataset.framing.levels if dataset.framing else find_levels(first)
+    return dataclasses.replace(framing, levels=levels or framing.levels, legacy=False)
+
+
 def find_levels(examples: Examples) -> Levels | None:
     """`Framing.levels` for a training set: the widest that a fixed sample of its images uses."""
 
@@ -30,11 +40,6 @@ def find_levels(examples: Examples) -> Levels | None:
     parts = pipeline.in_parallel(used, pipeline.chunks(_sample(examples), 32))
     found = [levels for part in parts for levels in part]
     return (min(black for black, _ in found), max(white for _, white in found)) if found else None
-
-
-def levels_of(dataset: Dataset) -> Levels | None:
-    """Prepared data has 8 bits, and remembers the levels of its source."""
-    return dataset.levels if dataset.size or not dataset.train else find_levels(dataset.train)
 
 
 def compute_statistics(examples: Examples, framing: Framing) -> Statistics:

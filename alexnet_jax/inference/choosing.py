@@ -22,6 +22,8 @@ class Chosen(NamedTuple):
 
 def choose(dataset: Dataset, nets: Sequence[Description], split: str | None = None) -> Chosen:
     """With no `split`: the source's validation split, else its test split, else what is unseen."""
+    for net in nets:
+        dataset.check_suits(net.preprocessing.framing)
     history = functools.reduce(operator.or_, (net.history for net in nets)).meeting(dataset)
     if split != "train" and history.may_overlap_unnoticed(dataset):
         _log.warning(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from alexnet_jax.data.dataset import Examples
+from alexnet_jax.data.dataset import NO_LABEL, Examples
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError, listed
@@ -42,8 +42,14 @@ class Ensemble:
 
         def predict_batch(chunk: Sequence[str]) -> list[tuple[str, list[Prediction] | str]]:
             decoded = {framing: inputs.decode_all(chunk, framing) for framing in self._framings()}
-            problems = next(iter(decoded.values()))[1]
-            rows = iter(self._probabilities(lambda framing: decoded[framing][0]))
+            # A picture may be too deep for only some of the nets.
+            problems = {place: why for _, found in decoded.values() for place, why in found.items()}
+
+            def read_by_all(framing: Framing) -> np.ndarray:
+                batch, unread = decoded[framing]
+                return batch[[i not in problems for i in range(len(chunk)) if i not in unread]]
+
+            rows = iter(self._probabilities(read_by_all))
             return [
                 (path, problems.get(place) or ranked(next(rows), self.classes, names, top))
                 for place, path in enumerate(chunk)
@@ -64,7 +70,15 @@ class Ensemble:
 
         def classify_batch(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
             loaded = {framing: examples.load(indices, framing) for framing in self._framings()}
-            _, labels, problems = next(iter(loaded.values()))
+            labels = np.min([batch.labels for batch in loaded.values()], 0)  # NO_LABEL is least.
+            reasons = {
+                place: why
+                for batch in loaded.values()
+                for place, why in zip(
+                    indices[batch.labels == NO_LABEL], batch.problems, strict=True
+                )
+            }
+            problems = tuple(reasons.values())
             return self._probabilities(lambda framing: loaded[framing].images), labels, problems
 
         with tqdm(

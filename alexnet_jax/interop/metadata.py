@@ -14,5 +14,7 @@ def metadata(description: Description) -> dict[str, str]:
         "mean": preprocessing.mean,
         "std": preprocessing.std,
     }
+    if preprocessing.framing.levels:
+        steps["levels"] = preprocessing.framing.levels
     parts = {"classes": description.classes, "names": description.names, "preprocessing": steps}
     return {key: json.dumps(value) for key, value in parts.items()}

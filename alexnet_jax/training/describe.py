@@ -14,7 +14,7 @@ from alexnet_jax.data.augment import Augmentation
 from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.statistics import compute_statistics, levels_of
+from alexnet_jax.data.statistics import compute_statistics, fit_framing
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.model.alexnet import AlexNet
 from alexnet_jax.model.initial import Initial
@@ -57,12 +57,10 @@ def architecture_of(config: ConfigDict, classes: int) -> Architecture:
 
 
 def describe_new(config: ConfigDict, dataset: Dataset, source: Description | None) -> Description:
-    """A fine-tuned run takes its layers and preprocessing from its `source`."""
+    """A fine-tuned run takes its layers and preprocessing, but for bit depth, from `source`."""
     assert dataset.train
     framing = source.preprocessing.framing if source else Framing(config.input.size)
-    framing = dataclasses.replace(
-        framing, levels=levels_of(dataset) or framing.levels, legacy=False
-    )
+    framing = fit_framing(framing, dataset)
     statistics = dataset.statistics or compute_statistics(dataset.train, framing)
     if source:
         architecture = source.architecture.with_classes(len(dataset.classes))
@@ -117,6 +115,7 @@ def describe_resumed(
         raise refusal(
             "the data set has changed since it began (images added, removed, renamed or edited)"
         )
+    dataset.check_suits(before.preprocessing.framing)
     if changes:
         _log.info("Changed since the run began: %s.", "; ".join(changes.values()))
     history = before.history.after_training_on(dataset.split_by(before.holding_out))

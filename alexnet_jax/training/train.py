@@ -150,7 +150,7 @@ def _feed(config: ConfigDict, dataset: Dataset, recipe: Recipe, mesh: Mesh) -> F
 
 
 def _advice(data: str | Path, dataset: Dataset, recipe: Recipe) -> str:
-    if dataset.size:
+    if dataset.framing:
         return "The raw format of `alexnet prepare`, on a local disk, is the quickest to read."
     size = recipe.preprocessing.framing.size
     command = f"alexnet prepare --data {shlex.quote(str(data))} --size {size}"

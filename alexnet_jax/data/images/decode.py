@@ -44,6 +44,11 @@ class Framing:
         levels = fields.get("levels")
         return cls(**{"legacy": True, **fields, "levels": levels and tuple(levels)})
 
+    def scales_like(self, other: "Framing") -> bool:
+        """Whether the two agree on deep pixels. One that met none has no view."""
+        ours, theirs = (depth.FULL if f.legacy else f.levels for f in (self, other))
+        return ours == theirs or not ours or not theirs
+
 
 def read_file(path: str | Path) -> bytes:
     try:

@@ -15,7 +15,7 @@ from alexnet_jax.data.images.geometry import upright
 
 Levels = tuple[int, int]  # The values of black and of white.
 
-_FULL = (0, 65535)
+FULL = (0, 65535)
 # A few hot pixels, or the slight overshoot of a filter, are clipped. More is another range.
 _STRAY_SHARE, _OVERSHOOT = 0.001, 0.02
 _ROWS = 64  # Scaled at a time, since floats take several times the picture's memory.
@@ -61,7 +61,7 @@ def read_deep(image: Image.Image | None, content: bytes, tags: Mapping[int, Any]
     if not _is_deep_grey(image):
         return None
     scaled = image.format in ("PPM", "JPEG2000") and image.mode != "F"  # By Pillow, to 16 bits.
-    return _by_pillow(image)._replace(declared=_FULL if scaled else None)
+    return _by_pillow(image)._replace(declared=FULL if scaled else None)
 
 
 def _is_deep_grey(image: Image.Image) -> bool:
@@ -140,7 +140,7 @@ def _png(image: Image.Image, content: bytes) -> Deep | None:
     # bits empty. Some cameras leave them at the bottom.
     bits = chunk[1][0]
     unmoved = deep.values.max() < 2**bits and (deep.values % 2 ** (16 - bits) > 1).any()
-    return deep._replace(declared=(0, 2**bits - 1) if unmoved else _FULL)
+    return deep._replace(declared=(0, 2**bits - 1) if unmoved else FULL)
 
 
 def _jpeg_2000(image: Image.Image, content: bytes) -> Deep | None:
@@ -172,7 +172,7 @@ def levels_used(deep: Deep) -> Levels | None:
 def to_8_bits(deep: Deep, trained_on: Levels | None) -> Image.Image:
     """By the levels that the file declares, else the training set's, else those of 16 bits."""
     values = deep.values
-    whole = (-32768, 32767) if values.dtype == np.int16 else _FULL
+    whole = (-32768, 32767) if values.dtype == np.int16 else FULL
     usual = (0, 1) if values.dtype.kind == "f" else trained_on or whole
     choices = (usual, deep.declared) if deep.nominal else (deep.declared, usual)
     levels = next((levels for levels in choices if levels and _holds(levels, values)), None)

@@ -22,6 +22,6 @@ def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
     if not prepared.is_prepared(root):
         return ilsvrc.open_ilsvrc(root) if ilsvrc.is_ilsvrc(root) else folders.open_folders(root)
     dataset = prepared.open_prepared(root)
-    if size and dataset.size and dataset.size < size:
-        raise UserError(f"{root} was prepared at {dataset.size} pixels, but the net needs {size}")
+    if size and dataset.framing and (stored := dataset.framing.size) < size:
+        raise UserError(f"{root} was prepared at {stored} pixels, but the net needs {size}")
     return dataset

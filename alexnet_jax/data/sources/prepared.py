@@ -11,7 +11,7 @@ import simplejpeg
 
 from alexnet_jax.data import holding_out
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples, Splits, Statistics
-from alexnet_jax.data.images.decode import UnreadableImage
+from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.keys import key_in_file, key_of_bytes, keys_of_rows
 from alexnet_jax.data.sources.records import ArrayRecordShard, Shards
 from alexnet_jax.errors import UserError
@@ -113,7 +113,7 @@ def open_prepared(root: Path) -> Dataset:
         for split in Splits._fields
     )
     if about["format_version"] == 1:
-        about |= {"levels": None, "unsplit": False, "keyed_by_source": False}
+        about |= {"levels": None, "legacy": True, "unsplit": False, "keyed_by_source": False}
         if validation and not about["held_out"] and _was_called_test(validation, train):
             validation, test = None, validation
     return Dataset(
@@ -126,8 +126,7 @@ def open_prepared(root: Path) -> Dataset:
         keyed_by_source=about["keyed_by_source"],
         names=about["names"],
         statistics=about["statistics"] and Statistics(**about["statistics"]),
-        size=about["size"],
-        levels=about["levels"] and tuple(about["levels"]),
+        framing=Framing.from_json({k: about[k] for k in ("size", "levels", "legacy")}),
     )
 
 

@@ -19,7 +19,7 @@ from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples
 from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.sources import prepared
-from alexnet_jax.data.statistics import compute_statistics, levels_of
+from alexnet_jax.data.statistics import compute_statistics, fit_framing
 from alexnet_jax.errors import UserError
 
 _log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         }
         left = {index: shard for index, shard in shards.items() if not index.exists()}
         count = sum(len(indices) for _, indices in left.values())
-        framing = Framing(size, levels=levels_of(dataset))
+        framing = fit_framing(Framing(size), dataset)
         _check_room(out, count, next(filter(None, splits.values())), framing, image_format)
         statistics = dataset.statistics
         if dataset.train and not statistics:
@@ -79,10 +79,11 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
             for index, (examples, indices) in left.items():
                 _write_shard(index, examples, indices, framing, image_format, bar)
         about |= {
+            "levels": framing.levels,
+            "legacy": framing.legacy,
             "classes": dataset.classes,
             "names": dataset.names,
             "held_out": dataset.held_out_before,
-            "levels": framing.levels,
             "unsplit": dataset.unsplit is not None,
             "keyed_by_source": dataset.keyed_by_source,
             "statistics": statistics and dataclasses.asdict(statistics),
