@@ -11,7 +11,7 @@ _STRIP_PIXELS = 1 << 20
 _NEARLY_WHITE = 224
 
 
-def to_srgb(pixels: np.ndarray, profile: bytes | None, grey: bool) -> np.ndarray:
+def to_srgb(pixels: np.ndarray, profile: bytes, grey: bool) -> np.ndarray:
     """For uint8 [H, W, 3] in the colours of an ICC profile."""
     if grey and (transform := _transform(profile, "L")):
         return np.asarray(transform.apply(Image.fromarray(pixels[..., 0])))

@@ -89,9 +89,11 @@ def decode(picture: Picture, framing: Framing) -> np.ndarray:
             pixels = _any_picture(image, content, tags, profile, framing)
         if image and not tags:  # A TIFF is turned by whichever library reads it.
             pixels = geometry.upright(pixels, image.getexif().get(Tag.Orientation))
+        square = _framed(pixels, framing)
+        if not profile:
+            return square
         grey = not image or Image.getmodebase(image.mode) == "L"
-        # Last, when there are fewest pixels to convert.
-        return colour.to_srgb(_framed(pixels, framing), profile, grey)
+        return colour.to_srgb(square, profile, grey)  # Last, when there are fewest pixels.
 
 
 def levels_used(picture: Picture) -> Levels | None:
