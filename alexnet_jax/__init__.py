@@ -15,29 +15,54 @@ if TYPE_CHECKING:
     from alexnet_jax.errors import UserError
     from alexnet_jax.inference.net import Net, Prediction, load
     from alexnet_jax.model.alexnet import AlexNet
-    from alexnet_jax.model.tables import Architecture
+    from alexnet_jax.model.initializer import Initializer
+    from alexnet_jax.model.tables import Architecture, Conv, Dense
+    from alexnet_jax.ops.lrn import LRN
+    from alexnet_jax.parallel.mesh import make_mesh
+    from alexnet_jax.training.optimizer import paper_sgd
+    from alexnet_jax.training.step import TrainState, create_state, eval_step, train_step
     from alexnet_jax.training.train import train
 
 __all__ = [
     "AlexNet",
     "Architecture",
+    "Conv",
+    "Dense",
+    "Initializer",
+    "LRN",
     "Net",
     "Prediction",
+    "TrainState",
     "UserError",
+    "create_state",
+    "eval_step",
     "load",
     "load_config",
+    "make_mesh",
+    "paper_sgd",
     "train",
+    "train_step",
 ]
 
 _HOMES = {
     "AlexNet": "model.alexnet",
     "Architecture": "model.tables",
+    "Conv": "model.tables",
+    "Dense": "model.tables",
+    "Initializer": "model.initializer",
+    "LRN": "ops.lrn",
     "Net": "inference.net",
     "Prediction": "inference.net",
+    "TrainState": "training.step",
     "UserError": "errors",
+    "create_state": "training.step",
+    "eval_step": "training.step",
     "load": "inference.net",
     "load_config": "config",
+    "make_mesh": "parallel.mesh",
+    "paper_sgd": "training.optimizer",
     "train": "training.train",
+    "train_step": "training.step",
 }
 
 

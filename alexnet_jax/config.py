@@ -19,12 +19,12 @@ PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "precision": ("auto", "float32", "bfloat16"),
     "data_on_device": ("auto", "always", "never"),
-    "model.table": ("paper", "merged", "half", "torchvision", "cifar"),
     "model.activation": ("relu", "tanh"),
     "model.pool_window": (2, 3),
     "init.scheme": ("paper", "he"),
     "schedule.kind": ("plateau", "steps", "cosine"),
 }
+_OBJECTS = ("model.table", "optimizer.name")  # These take a name, or the thing itself.
 # Beyond these, every number must be finite and not negative.
 _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
     (
@@ -105,8 +105,6 @@ def check(config: ConfigDict) -> None:
         for name in names:
             if not holds(values[name]):
                 raise UserError(f"config.{name} must be {wording}, not {values[name]}")
-    if config.input.crop > config.input.size:
-        raise UserError(f"config.input.crop is larger than config.input.size ({config.input.size})")
     if config.init.freeze and not config.init.run:
         raise UserError("config.init.freeze needs config.init.run, the run to fine-tune")
 
@@ -121,6 +119,8 @@ def _require_known(name: str, known: Mapping[str, Any]) -> None:
 
 
 def _converted(name: str, value: Any, current: Any) -> Any:
+    if name in _OBJECTS:
+        return value
     kind, text = type(current), str(value)
     try:
         if kind is bool:

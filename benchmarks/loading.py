@@ -48,15 +48,16 @@ def _batches(reader: str, source: Path) -> Iterator:
         from benchmarks.peer_loader import loader
 
         return iter(loader(source / "train", _SIZE, _BATCH, [], reader, repeats=200))
+    from alexnet_jax import load_config, make_mesh
     from alexnet_jax.data.images.decode import Framing
-    from alexnet_jax.data.pipeline import EpochOrder
     from alexnet_jax.data.sources.opening import open_dataset
-    from alexnet_jax.parallel.mesh import make_mesh
     from alexnet_jax.training.feed import Feed
+    from alexnet_jax.training.settings import Settings
 
-    examples = open_dataset(source).train
-    feed = Feed(make_mesh(1, 1, 2, _BATCH), _BATCH, Framing(_SIZE), 0, False)
-    return feed.training(examples, EpochOrder(len(examples), _BATCH, 0), range(10**6))
+    settings = Settings.of(
+        load_config("default", {"batch_size": _BATCH, "data_on_device": "never"})
+    )
+    return Feed(settings, open_dataset(source), Framing(_SIZE), make_mesh()).training(range(10**6))
 
 
 def _rate(batches: Iterator) -> float:

@@ -3,7 +3,7 @@
 One value differs from the paper's text: see `init.middle_std`.
 """
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 
 def get_config() -> ConfigDict:
@@ -20,15 +20,17 @@ def get_config() -> ConfigDict:
 
     # Where and how it runs. None of these changes which examples or random draws a step gets.
     config.mesh = ConfigDict()
-    config.mesh.model = 0  # Devices that share the towers: 1 or 2. 0: fit the hardware.
+    config.mesh.model = 0  # Devices that share the towers. 0: fit the hardware.
     config.mesh.data = 0  # Devices that share the batch. 0: fit the hardware.
     config.precision = "auto"  # "float32" on a CPU, "bfloat16" on accelerators.
-    config.steps_per_dispatch = 0  # 0: one on a CPU, up to ten on accelerators.
+    config.steps_per_dispatch = 0  # 0: a few seconds' worth on a CPU, ten on accelerators.
     config.data_on_device = "auto"  # "always", "never", or on accelerators when the set is small.
     config.input_threads = 0  # 0: one for each core.
 
     config.model = model = ConfigDict()  # §3
-    model.table = "paper"  # One of alexnet_jax/model/tables.py.
+    # One of alexnet_jax/model/tables.py by name, or an Architecture of your own.
+    model.table = FieldReference("paper", field_type=object)
+    model.towers = 0  # 0: as many as the table has.
     model.width = 1.0  # Scales every layer's kernels and units, for quick experiments.
     model.activation = "relu"  # Or "tanh".
     model.lrn = True
@@ -63,6 +65,8 @@ def get_config() -> ConfigDict:
     init.freeze = ""  # With init.run: train only the layers after this one.
 
     config.optimizer = optimizer = ConfigDict()  # §5
+    # Or one of Optax's, such as "adamw", or a function from the rate to a transformation.
+    optimizer.name = FieldReference("paper", field_type=object)
     optimizer.learning_rate = 0.01
     optimizer.momentum = 0.9
     optimizer.weight_decay = 0.0005

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 COLOURS = {"cat": (200, 60, 60), "dog": (60, 200, 60), "owl": (60, 60, 200)}
 # The paper's table at a tenth of its width, on 64-pixel crops: four steps an epoch on `photos`.
 TINY = {
+    "seed": 2,
     "batch_size": 12,
     "epochs": 2,
     "log_every": 1,

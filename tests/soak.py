@@ -1,6 +1,6 @@
 """Kills a run with SIGKILL at random moments, and checks that it ends as one left alone does.
 
-python -m tests.soak --kills 50
+python -m tests.soak --kills 50 [--config.FIELD=VALUE ...]
 """
 
 import argparse
@@ -21,10 +21,10 @@ def _last_step(run):
     return max((row["step"] for row in read_metrics(run)), default=0)
 
 
-def soak(folder, kills, seed=0):
+def soak(folder, kills, seed=0, more_flags=()):
     """Returns how many of the kills came in the middle of a save."""
     photos, chance = making.class_folders(folder / "photos"), random.Random(seed)
-    flags = [*making.TINY_FLAGS, *making.LONG_FLAGS]
+    flags = [*making.TINY_FLAGS, *making.LONG_FLAGS, *more_flags]
     flags += [f"--config.epochs={3 * kills + 10}", "--config.checkpoint_every=3"]
 
     def line(run):
@@ -55,7 +55,7 @@ def soak(folder, kills, seed=0):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    kills = parser.parse_args().kills
+    args, more_flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as scratch:
-        during_saves = soak(Path(scratch), kills)
-    print(f"{kills} kills, {during_saves} leaving a save half done: weights and log are identical.")
+        during_saves = soak(Path(scratch), args.kills, more_flags=more_flags)
+    print(f"{args.kills} kills, {during_saves} during a save: weights and log are identical.")

@@ -5,8 +5,7 @@ import pytest
 import alexnet_jax
 from alexnet_jax import UserError
 from alexnet_jax.config import PRESETS, check
-from alexnet_jax.parallel.axes import Split
-from alexnet_jax.parallel.mesh import planned_split
+from alexnet_jax.parallel.mesh import mesh_shape
 from tests import making
 from tests.making import call
 
@@ -25,7 +24,10 @@ from tests.making import call
         (["--config=defualt"], "no config file or preset 'defualt'"),
         (["--config.mesh.data=3"], "batch_size 128 is not divisible"),
         (["--config.mesh.data=128"], "needs 256 devices"),
-        (["--config.mesh.model=4"], "at most two towers"),
+        (["--config.mesh.model=4"], "does not divide 2 towers"),
+        (["--config.model.towers=5"], "5 towers, which do not divide conv1's"),
+        (["--config.model.table=vgg"], "one of paper, merged"),
+        (["--config.optimizer.name=chain"], "Optax has no optimizer 'chain'"),
         (["--processes=2"], "go together"),
     ],
 )
@@ -54,10 +56,13 @@ def test_a_mistake_is_one_line_and_a_failing_exit(tmp_path):
         ((0, 0), 2, 8, (4, 2)),
         ((8, 0), 2, 8, (8, 1)),
         ((0, 0), 2, 6, (2, 2)),
+        ((0, 0), 4, 8, (2, 4)),
+        ((0, 0), 4, None, (1, 2)),
+        ((0, 4), 4, None, (1, 4)),
     ],
 )
 def test_the_mesh_fits_the_hardware(asked, towers, devices, expected):
-    assert planned_split(*asked, towers, 128, devices) == Split(*expected)
+    assert mesh_shape(*asked[::-1], towers, 128, devices) == expected[::-1]
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.py")))
@@ -75,7 +80,7 @@ def test_summary_gives_the_papers_totals(capsys):
 
 def test_without_data_it_demonstrates(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert call(*making.TINY_FLAGS, "--config.epochs=1") == 0
+    assert call(*making.TINY_FLAGS) == 0
     output, losses = capsys.readouterr().out, making.losses(tmp_path / "runs/demonstration-default")
     assert "96 images: top-1 error" in output and "--data PHOTOS" in output
     assert losses[-1] < losses[0] / 2
@@ -102,4 +107,17 @@ jax.config.update("jax_num_cpu_devices", 3)  # Fails once JAX has made its devic
 
 def test_importing_is_lazy_and_changes_nothing():
     result = making.execute([sys.executable, "-c", _IMPORTS])
+    assert result.returncode == 0, result.stderr
+
+
+_OWN_DEVICES = """
+import sys, jax, alexnet_jax
+jax.config.update("jax_num_cpu_devices", 4)
+alexnet_jax.load(sys.argv[1])
+assert jax.device_count() == 4
+"""
+
+
+def test_a_number_of_devices_that_the_user_chose_is_kept(run):
+    result = making.execute([sys.executable, "-c", _OWN_DEVICES, run])
     assert result.returncode == 0, result.stderr

@@ -18,6 +18,7 @@ PAGES = [
     "docs/sharding.md",
     "docs/scores.md",
 ]
+PAGES += ["docs/core.md"]
 ALL_PAGES = [making.ROOT / "README.md", *sorted(making.ROOT.glob("docs/*.md"))]
 
 

@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--config", default="default", help="a preset's name or a config file")
         sub.epilog = _OVERRIDES
 
-    def restoring(sub: argparse.ArgumentParser, several: bool = False) -> None:
+    def restoring(sub: argparse.ArgumentParser, several: bool = False, runs: bool = True) -> None:
         text = _CHECKPOINT + "; repeat it for an ensemble" * several
         action = "append" if several else "store"
         sub.add_argument("--checkpoint", required=True, action=action, metavar="RUN", help=text)
@@ -65,6 +65,8 @@ def _parser() -> argparse.ArgumentParser:
             default="best",
             help="use the latest checkpoint, not the best on validation",
         )
+        if runs:
+            sub.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
         if several:
             sub.add_argument(
                 "--ten-crop", action="store_true", help="average the paper's ten crops"
@@ -115,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--layers", required=True, help="such as pool1,conv3,fc7")
     sub.add_argument("--out", required=True, type=Path, metavar="DIR")
     sub.add_argument("--before-activation", action="store_true", help="read before the ReLU")
-    sub.add_argument("--tower", type=int, help="keep only tower 0 or 1")
+    sub.add_argument("--tower", type=int, help="keep only this tower, counted from 0")
     sub.add_argument("--pool", choices=("mean", "max"), help="reduce over height and width")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 
@@ -131,7 +133,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     sub = command("export", "Write a net for ONNX, safetensors or PyTorch.")
-    restoring(sub)
+    restoring(sub, runs=False)
     sub.add_argument("--format", required=True, choices=("onnx", "safetensors", "torch"))
     sub.add_argument("--out", required=True, type=Path, metavar="FILE")
 

@@ -22,7 +22,9 @@ _MOST_CLASSES_SHOWN = 10
 def run(args: argparse.Namespace) -> int:
     if args.per_image and args.per_image.exists():
         raise UserError(f"{args.per_image} exists already: choose another name")
-    ensemble = Ensemble([load(run, args.step) for run in args.checkpoint], args.ten_crop)
+    ensemble = Ensemble(
+        [load(run, args.step, args.precision) for run in args.checkpoint], args.ten_crop
+    )
     chosen = ensemble.choose(args.data, args.split)
     if args.json:
         _log.info("%s", _which(chosen))

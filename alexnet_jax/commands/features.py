@@ -14,7 +14,9 @@ _log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     paths, layers = expand(args.images), tuple(name.strip() for name in args.layers.split(","))
     readout = Readout(layers, args.before_activation, args.tower, args.pool)
-    problems = write_features(load(args.checkpoint, args.step), paths, readout, args.out)
+    problems = write_features(
+        load(args.checkpoint, args.step, args.precision), paths, readout, args.out
+    )
     for problem in problems:
         _log.error("error: %s", problem)
     _log.info("Wrote %d rows into %s.", len(paths) - len(problems), args.out)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.figures import of_data, of_run, page
@@ -21,7 +20,7 @@ _log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     out, folder = args.out, locate(args.checkpoint)[0]
     page.earlier_pictures(out)  # To refuse someone else's folder before the work, not after.
-    net = load(args.checkpoint, args.step)
+    net = load(args.checkpoint, args.step, args.precision)
     architecture = net.description.architecture
     summary = (
         f"The {architecture.name} net at step {net.step:,}: "
@@ -37,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _sections(net: Net, folder: Path, data: str | None) -> Iterator[page.Section]:
     architecture = net.description.architecture
-    yield of_run.kernels(architecture, np.asarray(net.params["conv1"]["kernel"]))
+    yield of_run.kernels(architecture, net.engine.params[architecture.convs[0].name]["kernel"])
     yield of_run.split(architecture)
     if rows := read_metrics(folder):
         yield of_run.curves(rows)

@@ -22,9 +22,9 @@ def run(args: argparse.Namespace) -> int:
 
         return demonstrate(args)
     if args.coordinator or args.distributed:
-        process_id = hosts.join(args.coordinator, args.processes, args.process_id)
-        if process_id > 0:  # The lead speaks for all.
-            logging.getLogger("alexnet_jax").setLevel(logging.WARNING)
+        hosts.join(args.coordinator, args.processes, args.process_id)
+        for handler in logging.getLogger("alexnet_jax").handlers:  # The lead speaks for all.
+            handler.addFilter(lambda record: record.levelno >= logging.WARNING or hosts.is_lead())
     name = Path(args.data.removeprefix("tfds:")).resolve().name
     train(config, args.data, args.workdir or Path("runs", f"{name}-{Path(args.config).stem}"))
     return 0

@@ -4,15 +4,20 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import FancyBboxPatch
 
-from alexnet_jax.figures.page import TOWER_COLOURS, Section
+from alexnet_jax.figures.page import TOWER_COLOURS, Section, shortened
 from alexnet_jax.model.tables import Architecture, Conv
 
 _KERNELS_IN_A_ROW = 16
 
 
+def _colour(tower: int) -> str:
+    return TOWER_COLOURS[tower % len(TOWER_COLOURS)]
+
+
 def colour_selectivity(kernels: np.ndarray) -> np.ndarray:
-    """For each of [taps, taps, 3, kernels], the share of its energy that grey images miss."""
+    """For each of [size, size, 3, kernels], the share of its energy that grey images miss."""
     grey = kernels.mean(2, keepdims=True)
     energy = np.maximum((kernels**2).sum((0, 1, 2)), 1e-30)
     return np.asarray(((kernels - grey) ** 2).sum((0, 1, 2)) / energy)
@@ -35,7 +40,7 @@ def kernels(net: Architecture, weights: np.ndarray) -> Section:
         axes.imshow(sheet, interpolation="nearest")
         axes.set_title(
             f"Tower {number}: colour selectivity {colour_selectivity(tower).mean():.2f}",
-            color=TOWER_COLOURS[number],
+            color=_colour(number),
         )
         axes.axis("off")
     caption = (
@@ -74,22 +79,22 @@ def curves(rows: list[dict[str, Any]]) -> Section:
 
 
 def split(net: Architecture) -> Section:
-    """The paper's Figure 2, as it lies on two devices."""
+    """The paper's Figure 2, with a device for each tower."""
     figure = Figure(figsize=(9, 1.2 * net.towers + 0.4))
-    axes = figure.subplots()
-    for column, (layer, _, _, (*pixels, channels)) in enumerate(net.shapes()):
-        gathers = not isinstance(layer, Conv) or layer.cross_connected
+    axes, half = figure.subplots(), 0.32  # Of a box's width.
+    for column, (layer, _, (*pixels, channels), pooled) in enumerate(net.shapes()):
+        gathers = column > 0 and (not isinstance(layer, Conv) or layer.cross_connected)
         for tower in range(net.towers):
-            own = len(np.array_split(np.arange(channels), net.towers)[tower])
-            box = {"boxstyle": "round,pad=0.4", "facecolor": TOWER_COLOURS[tower], "linewidth": 0}
-            label = f"{layer.name}\n{'×'.join(map(str, [*pixels, own]))}"
-            axes.text(
-                column, -tower, label, ha="center", va="center", color="white", size=8, bbox=box
-            )
+            own = channels if channels % net.towers else channels // net.towers
+            label = f"{shortened(layer.name, 10)}\n{'×'.join(map(str, [*pixels, own]))}"
+            if isinstance(layer, Conv) and layer.pool:
+                label += f"\npool {pooled[0]}×{pooled[1]}"
+            corner, style = (column - half, -tower - 0.25), "round,pad=0,rounding_size=0.05"
+            axes.add_patch(FancyBboxPatch(corner, 2 * half, 0.5, style, color=_colour(tower)))
+            axes.text(column, -tower, label, ha="center", va="center", color="white", size=7)
             for source in (range(net.towers) if gathers else [tower]) if column else ():
-                axes.plot(
-                    [column - 0.7, column - 0.3], [-source, -tower], color="#4a5568", linewidth=1
-                )
+                ends = [column - 1 + half, column - half], [-source, -tower]
+                axes.plot(*ends, color="#4a5568", linewidth=1, zorder=0)
         if gathers and net.towers > 1:
             axes.text(column - 0.5, 0.35, "all-gather", ha="center", size=8, color="#4a5568")
     axes.set(xlim=(-0.5, len(net.layer_names) - 0.5), ylim=(0.6 - net.towers, 0.55))

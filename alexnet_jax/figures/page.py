@@ -16,7 +16,7 @@ from alexnet_jax.errors import UserError
 PAGE = "index.html"
 # A dollar sign in a class's name is a dollar sign, not the start of a formula.
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
-TOWER_COLOURS = ("#2b6cb0", "#c05621")
+TOWER_COLOURS = ("#2b6cb0", "#c05621", "#2f855a", "#6b46c1")
 _START = '<!doctype html><html lang="en"><meta charset="utf-8">'
 _CSS = (
     "body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;"

@@ -1,83 +1,122 @@
-"""The compiled forward pass, for any number of crops."""
+"""The compiled forward pass, for any number of crops, on every local core or accelerator."""
 
+import concurrent.futures
 import functools
+import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
-from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
+from jax.tree_util import Partial
 
+from alexnet_jax.data.pipeline import cores
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.inference.readout import Readout
-from alexnet_jax.model.alexnet import AlexNet, Params
-from alexnet_jax.model.tables import Architecture
-from alexnet_jax.ops.backends import compiler_options, ops_for
-from alexnet_jax.parallel import shardings
-from alexnet_jax.parallel.axes import DATA, MODEL
-from alexnet_jax.parallel.mesh import platform_of, split_of
+from alexnet_jax.model.alexnet import Activations, AlexNet, Params
+from alexnet_jax.ops import compiling, pieces
+from alexnet_jax.ops.conv import prepare_conv
 
-# Any number of crops is padded to one of these, so few shapes are ever compiled.
-BATCH_SIZES = (1, 4, 16, 32, 64, 128, 256)
-# Two programs that exchange data must reach both devices in the same order.
-_ONE_AT_A_TIME = threading.Lock()
+Arrays = dict[str, np.ndarray]
 
 
 class Engine:
-    """Holds a net's weights on one device, or on two.
+    """Holds a net's weights, prepared once, and runs a batch in pieces on several threads.
 
-    Two devices share a batch. For a lone image they take a tower each, if there are two.
+    Every device has the whole net, so no piece waits for another.
     """
 
-    def __init__(
-        self,
-        net: Architecture,
-        preprocessing: Preprocessing,
-        params: Params,
-        devices: Sequence[Any],
-    ) -> None:
-        self._net, self._preprocessing, self.params = net, preprocessing, params
-        self._for_one = Mesh(np.array([devices[: net.towers]]), (DATA, MODEL))
-        self._for_many = Mesh(np.array([devices]).T, (DATA, MODEL))
-        self._placed: dict[Mesh, Params] = {}
+    def __init__(self, model: AlexNet, preprocessing: Preprocessing, params: Params) -> None:
+        self.model, self._preprocessing, self.params = model, preprocessing, params
+        self._devices = pieces.devices()
+        largest = max(math.prod(shapes.before_pool) for shapes in model.architecture.shapes())
+        self._pieces = pieces.for_net(largest, cores())
+        self._lock = threading.Lock()
 
-    def read(self, crops: np.ndarray, readout: Readout) -> dict[str, np.ndarray]:
-        """For uint8 [N, crop, crop, 3], with N at most the largest of `BATCH_SIZES`."""
-        size = next(size for size in BATCH_SIZES if size >= len(crops))
-        padded = np.empty((size, *crops.shape[1:]), np.uint8)
-        padded[: len(crops)], padded[len(crops) :] = crops, 0
-        mesh = self._for_one if size == 1 else self._for_many
-        with _ONE_AT_A_TIME:
-            if mesh not in self._placed:
-                self._placed[mesh] = shardings.place_weights(self.params, mesh)
-            forward = _forward(self._net, self._preprocessing, mesh, readout)
-            found = jax.block_until_ready(forward(self._placed[mesh], padded))
-        return {layer: np.asarray(found[layer])[: len(crops)] for layer in readout.layers}
+    def read(self, crops: np.ndarray, readout: Readout) -> Arrays:
+        """For uint8 [N, crop, crop, 3]."""
+        with self._lock:
+            weights = self._weights
+        convolve = functools.partial(_convolutions, self.model, self._preprocessing, readout)
+        x, found = _in_pieces(convolve, [w[0] for w in weights], crops, self._pieces[0])
+        if x is not None:
+            connect = functools.partial(_fully_connected, self.model, readout)
+            found |= _in_pieces(connect, [w[1] for w in weights], x, self._pieces[1])
+        return found
+
+    @functools.cached_property
+    def _weights(self) -> list[tuple[dict[str, Partial], Params]]:
+        """On each device: the convolutions as functions, and the other layers' weights."""
+        net, placed = self.model.architecture, []
+        for device in self._devices:
+            params = jax.device_put(self.params, device)
+            convs = {layer.name: params.pop(layer.name) for layer in net.convs}
+            denses = jax.tree.map(lambda w: w.astype(self.model.dtype), params)
+            placed.append((_prepared(self.model, self._pieces[0].most, convs), denses))
+        return placed
 
 
-@functools.lru_cache(maxsize=64)
-def _forward(
-    net: Architecture, preprocessing: Preprocessing, mesh: Mesh, readout: Readout
-) -> Callable[..., dict[str, jax.Array]]:
-    module = AlexNet(net, split=split_of(mesh), ops=ops_for(platform_of(mesh)))
-    names = readout.names(net)
+def _in_pieces(
+    function: Callable[[Any, np.ndarray], Any],
+    weights: list[Any],
+    x: np.ndarray,
+    how: pieces.Pieces,
+) -> Any:
+    """Applies the function to runs of x's rows, with each device's weights in turn."""
 
-    def on_each_device(params: Params, crops: jax.Array) -> Any:
-        return module.apply(
-            {"params": params}, preprocessing.normalise(crops), names, method="features"
-        )
+    def run(number: int, part: np.ndarray) -> Any:
+        padded = np.zeros((how.padded(len(part)), *x.shape[1:]), x.dtype)
+        padded[: len(part)] = part
+        results = function(weights[number % len(weights)], padded)
+        return jax.tree.map(lambda result: np.asarray(result)[: len(part)], results)
 
-    # A convolution's channels come from the towers side by side; every device has all units.
-    specs = {
-        name: P(DATA) if name.startswith("fc") else P(DATA, None, None, MODEL) for name in names
-    }
-    weights = shardings.weight_specs(net.weight_shapes())
-    features = jax.shard_map(
-        on_each_device, mesh=mesh, in_specs=(weights, P(DATA)), out_specs=specs, check_vma=False
-    )
-    return jax.jit(
-        lambda params, crops: readout.reduce(net, features(params, crops)),
-        compiler_options=compiler_options(platform_of(mesh)),
-    )
+    parts = np.array_split(x, how.count(len(x)))
+    results = (_threads().map if len(parts) > 1 else map)(run, range(len(parts)), parts)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *results)
+
+
+@functools.cache
+def _threads() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(max(cores(), len(pieces.devices())))
+
+
+@functools.partial(compiling.jit, static_argnums=(0, 1))
+def _prepared(model: AlexNet, images: int, params: Params) -> dict[str, Partial]:
+    net, layers = model.architecture, {}
+    read: tuple[int, ...] = (net.crop, net.crop, 3)
+    for layer, shapes in zip(net.convs, net.shapes(), strict=False):
+        x, weights = jax.ShapeDtypeStruct((images, *read), model.dtype), params[layer.name]
+        convolve = prepare_conv(x, weights["kernel"], layer.stride, layer.padding)
+        layers[layer.name], read = Partial(_biased, convolve, weights["bias"]), shapes.output
+    return layers
+
+
+def _biased(convolve: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
+    return convolve(x) + bias.astype(x.dtype)[None, None, None]  # type: ignore[no-any-return]
+
+
+@functools.partial(compiling.jit, static_argnums=(0, 1, 2))
+def _convolutions(
+    model: Any,
+    preprocessing: Preprocessing,
+    readout: Readout,
+    prepared: dict[str, Partial],
+    crops: jax.Array,
+) -> tuple[jax.Array | None, Activations]:
+    """What the fully connected layers read, if they are needed, and the activations asked for."""
+
+    def use_prepared(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        return prepared.get(context.module.name, call)(*args, **kwargs)
+
+    with nn.intercept_methods(use_prepared):
+        x, seen = model.apply({}, preprocessing.normalise(crops), method="convolutions")
+    found = readout.reduce(model.architecture, seen)
+    return None if found.keys() >= set(readout.layers) else x, found
+
+
+@functools.partial(compiling.jit, static_argnums=(0, 1))
+def _fully_connected(model: Any, readout: Readout, params: Params, x: jax.Array) -> Activations:
+    _, seen = model.apply({"params": params}, x, method="fully_connected")
+    return readout.reduce(model.architecture, seen)

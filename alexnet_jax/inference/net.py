@@ -13,17 +13,17 @@ from alexnet_jax.data import pipeline
 from alexnet_jax.data.preprocessing import centre_crop, ten_crops
 from alexnet_jax.errors import UserError
 from alexnet_jax.inference import images as inputs
-from alexnet_jax.inference.engine import BATCH_SIZES, Engine
+from alexnet_jax.inference.engine import Engine
 from alexnet_jax.inference.images import Images
 from alexnet_jax.inference.readout import Readout
 from alexnet_jax.model.alexnet import AlexNet, Params
-from alexnet_jax.parallel.mesh import inference_devices
+from alexnet_jax.parallel.mesh import provide_cpu_devices
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import Choice, read_weights
 
 Result = TypeVar("Result")
 
-BATCH_SIZE = BATCH_SIZES[-1]
+BATCH_SIZE = 256
 # Batches in flight on a CPU: one is decoded while another runs.
 THREADS = 2
 
@@ -34,20 +34,20 @@ class Prediction(NamedTuple):
     name: str | None = None  # A readable name, where one is known.
 
 
-def load(run: str | Path, step: Choice = "best") -> "Net":
+def load(run: str | Path, step: Choice = "best", precision: str = "float32") -> "Net":
     """Restores a net for inference, without its optimizer's state.
 
     Args:
         run: A run folder, or one of its checkpoints.
         step: "best" on validation (the latest if there is none yet), "latest", or a step.
+        precision: What the layers compute in: "float32", or "bfloat16", which is quicker.
     """
-    devices = inference_devices()
+    if precision not in ("float32", "bfloat16"):
+        raise UserError(f"precision must be float32 or bfloat16, not {precision!r}")
+    provide_cpu_devices(2)  # So that two towers can still be trained side by side afterwards.
     description, params, step = read_weights(run, step)
-    return Net(
-        description,
-        step,
-        Engine(description.architecture, description.preprocessing, params, devices),
-    )
+    model = AlexNet(description.architecture, precision)
+    return Net(description, step, Engine(model, description.preprocessing, params))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +68,7 @@ class Net:
 
     @property
     def module(self) -> AlexNet:
-        return AlexNet(self.description.architecture)
+        return self.engine.model
 
     @functools.cached_property
     def params(self) -> Params:

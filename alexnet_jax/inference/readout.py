@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from alexnet_jax.errors import UserError
-from alexnet_jax.model.alexnet import PRE, Activations
-from alexnet_jax.model.tables import Architecture
+from alexnet_jax.model.alexnet import Activations
+from alexnet_jax.model.tables import PRE, Architecture
 
 _POOLS: dict[str, Callable[..., jax.Array]] = {"mean": jnp.mean, "max": jnp.max}
 
@@ -35,19 +35,12 @@ class Readout:
         if self.pool is not None and self.pool not in _POOLS:
             raise UserError(f"pool must be mean or max, not {self.pool!r}")
 
-    def names(self, net: Architecture) -> list[str]:
-        """What the module calls each of the layers."""
-        return [
-            layer + PRE * (self.before_activation and layer in net.layer_names)
-            for layer in self.layers
-        ]
-
-    def reduce(self, net: Architecture, found: Activations) -> Activations:
-        """From the module's activations to the ones that were asked for."""
+    def reduce(self, net: Architecture, seen: Activations) -> Activations:
+        """From some of the module's activations to those among them that were asked for."""
         results = {}
-        for layer, name in zip(self.layers, self.names(net), strict=True):
-            x = found[name]
+        for layer in sorted(set(self.layers) & seen.keys()):
+            x = seen.get(layer + PRE * self.before_activation, seen[layer]).astype(jnp.float32)
             if self.tower is not None and layer != net.layer_names[-1]:  # Logits belong to classes.
-                x = jnp.split(x, net.towers, -1)[self.tower]
+                x = jnp.array_split(x, net.towers, -1)[self.tower]
             results[layer] = _POOLS[self.pool](x, (1, 2)) if self.pool and x.ndim == 4 else x
         return results

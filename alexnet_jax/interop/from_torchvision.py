@@ -45,12 +45,12 @@ def read(path: Path, class_file: Path | None = None) -> tuple[Description, Param
         "torchvision", tensors["classifier.6.bias"].size, inverted_dropout=True
     )
     params = {}
-    for layer, (*taps, inputs, outputs), _, _ in net.shapes():
+    for layer, (*sides, inputs, outputs), _, _ in net.shapes():
         kernel, bias = (
             tensors[f"{_MODULES[layer.name]}.{part}"].astype(np.float32)
             for part in ("weight", "bias")
         )
-        if (kernel.shape, bias.shape) != ((outputs, inputs, *taps), (outputs,)):
+        if (kernel.shape, bias.shape) != ((outputs, inputs, *sides), (outputs,)):
             raise UserError(
                 f"{path} is not torchvision's AlexNet: {_MODULES[layer.name]} is {kernel.shape}"
             )

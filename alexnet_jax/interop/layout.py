@@ -12,7 +12,7 @@ def groups(net: Architecture, conv: Conv) -> int:
 
 
 def to_channels_first(net: Architecture, params: Params) -> Params:
-    """Kernels become [out, in, taps, taps] and [units, inputs], and take in dropout's scale."""
+    """Kernels become [out, in, size, size] and [units, inputs], and take in dropout's scale."""
     converted, scales = {}, {dense.name: net.input_scale(dense) for dense in net.denses}
     for name, (view, order) in _orders(net).items():
         kernel = np.asarray(params[name]["kernel"]) * scales.get(name, 1)

@@ -39,7 +39,7 @@ def write(description: Description, params: Params, path: Path) -> None:
         return node("Concat", towers, name, axis=1)
 
     x = "images"
-    for conv in net.convs:
+    for number, conv in enumerate(net.convs, 1):
         before, after = conv.padding
         x = node(
             "Conv",
@@ -51,12 +51,12 @@ def write(description: Description, params: Params, path: Path) -> None:
         )
         x = node(activation, [x], conv.name)
         if conv.lrn:
-            x = lrn(x, conv.lrn_name)
+            x = lrn(x, f"lrn{number}")
         if conv.pool:
             x = node(
                 "MaxPool",
                 [x],
-                conv.pool_name,
+                f"pool{number}",
                 kernel_shape=[net.pool_window] * 2,
                 strides=[STRIDE] * 2,
             )

@@ -24,20 +24,21 @@ def build(description: Description, params: Params) -> Any:
         )
         layers[name] = layer
         if name != net.layer_names[-1]:
-            layers[net.activation + name[-1]] = nn.ReLU() if net.activation == "relu" else nn.Tanh()
+            activation = nn.ReLU() if net.activation == "relu" else nn.Tanh()
+            layers[f"{net.activation}{net.layer_names.index(name) + 1}"] = activation
 
-    for conv in net.convs:
+    for number, conv in enumerate(net.convs, 1):
         (before, after) = conv.padding
         reads = weights[conv.name]["kernel"].shape[1] * groups(net, conv)
         if before != after:
-            layers[f"pad{conv.name[-1]}"] = nn.ZeroPad2d((before, after, before, after))
+            layers[f"pad{number}"] = nn.ZeroPad2d((before, after, before, after))
         padding = before if before == after else 0
         add(
             conv.name,
             nn.Conv2d(
                 reads,
                 conv.kernels,
-                conv.taps,
+                conv.size,
                 conv.stride,
                 padding,
                 groups=groups(net, conv),
@@ -46,7 +47,7 @@ def build(description: Description, params: Params) -> Any:
         )
         if conv.lrn:
             # PyTorch divides alpha by n. To stop at a tower's edge, each passes as its own image.
-            layers[conv.lrn_name] = nn.Sequential(
+            layers[f"lrn{number}"] = nn.Sequential(
                 nn.Unflatten(1, (net.towers, conv.kernels // net.towers)),
                 nn.Flatten(0, 1),
                 nn.LocalResponseNorm(net.lrn.n, net.lrn.alpha * net.lrn.n, net.lrn.beta, net.lrn.k),
@@ -54,11 +55,11 @@ def build(description: Description, params: Params) -> Any:
                 nn.Flatten(1, 2),
             )
         if conv.pool:
-            layers[conv.pool_name] = nn.MaxPool2d(net.pool_window, STRIDE)
+            layers[f"pool{number}"] = nn.MaxPool2d(net.pool_window, STRIDE)
     layers["flatten"] = nn.Flatten()
-    for dense in net.denses:
+    for number, dense in enumerate(net.denses, len(net.convs) + 1):
         if dense.drops_input:
-            layers[f"dropout{dense.name[-1]}"] = nn.Dropout(net.dropout)
+            layers[f"dropout{number}"] = nn.Dropout(net.dropout)
         add(dense.name, nn.Linear(*weights[dense.name]["kernel"].shape[::-1], device="meta"))
     model = nn.Sequential(layers).eval()
     model.metadata = metadata(description)

@@ -1,13 +1,21 @@
 """The networks, as tables of layers (paper §3.5 and Figure 2)."""
 
 import dataclasses
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from alexnet_jax.errors import UserError
 from alexnet_jax.ops.lrn import LRN
 from alexnet_jax.ops.pool import pooled_size
+
+ACTIVATIONS: dict[str, Callable[..., jax.Array]] = {"relu": jax.nn.relu, "tanh": jax.nn.tanh}
+PRE = "_pre"  # Ends the name of a layer's output before its activation function.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,20 +24,15 @@ class Conv:
 
     name: str
     kernels: int  # In all towers together.
-    taps: int
-    padding: tuple[int, int]
+    size: int  # A kernel's height and width.
+    padding: tuple[int, int] = (0, 0)  # Before and after, along each side.
     stride: int = 1
     cross_connected: bool = False  # Reads every tower, not just its own.
     lrn: bool = False
     pool: bool = False
 
-    @property
-    def lrn_name(self) -> str:
-        return self.name.replace("conv", "lrn")
-
-    @property
-    def pool_name(self) -> str:
-        return self.name.replace("conv", "pool")
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "padding", tuple(np.broadcast_to(self.padding, 2).tolist()))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,76 +40,15 @@ class Dense:
     """A fully connected layer. The last one has a unit for each class, and no activation."""
 
     name: str
-    units: int = 0
+    units: int
     drops_input: bool = False
-
-
-class Table(NamedTuple):
-    towers: int
-    convs: tuple[Conv, ...]
-    denses: tuple[Dense, ...]
-
-
-_PAPER = Table(
-    towers=2,
-    convs=(
-        Conv("conv1", 96, taps=11, padding=(0, 3), stride=4, lrn=True, pool=True),
-        Conv("conv2", 256, taps=5, padding=(2, 2), lrn=True, pool=True),
-        Conv("conv3", 384, taps=3, padding=(1, 1), cross_connected=True),
-        Conv("conv4", 384, taps=3, padding=(1, 1)),
-        Conv("conv5", 256, taps=3, padding=(1, 1), pool=True),
-    ),
-    denses=(
-        Dense("fc6", 4096),
-        Dense("fc7", 4096, drops_input=True),
-        Dense("fc8", drops_input=True),
-    ),
-)
-
-TABLES = {
-    "paper": _PAPER,
-    "merged": _PAPER._replace(towers=1),
-    # The paper's one-GPU net (its footnote 2) keeps conv5 and the fully connected layers whole.
-    "half": _PAPER._replace(
-        towers=1,
-        convs=(
-            *(dataclasses.replace(conv, kernels=conv.kernels // 2) for conv in _PAPER.convs[:4]),
-            _PAPER.convs[4],
-        ),
-    ),
-    "torchvision": Table(
-        towers=1,
-        convs=(
-            Conv("conv1", 64, taps=11, padding=(2, 2), stride=4, pool=True),
-            Conv("conv2", 192, taps=5, padding=(2, 2), pool=True),
-            Conv("conv3", 384, taps=3, padding=(1, 1)),
-            Conv("conv4", 256, taps=3, padding=(1, 1)),
-            Conv("conv5", 256, taps=3, padding=(1, 1), pool=True),
-        ),
-        denses=(
-            Dense("fc6", 4096, drops_input=True),
-            Dense("fc7", 4096, drops_input=True),
-            Dense("fc8"),
-        ),
-    ),
-    # The paper does not spell out its four-layer CIFAR-10 net; this one is of the same kind.
-    "cifar": Table(
-        towers=1,
-        convs=(
-            Conv("conv1", 32, taps=5, padding=(2, 2), lrn=True, pool=True),
-            Conv("conv2", 64, taps=5, padding=(2, 2), lrn=True, pool=True),
-            Conv("conv3", 64, taps=5, padding=(2, 2), pool=True),
-        ),
-        denses=(Dense("fc4"),),
-    ),
-}
 
 
 class Shapes(NamedTuple):
     """One layer's shapes, for one image and all towers together."""
 
     layer: Conv | Dense
-    kernel: tuple[int, ...]  # [taps, taps, channels read, kernels] or [inputs, units]
+    kernel: tuple[int, ...]  # [size, size, channels read, kernels] or [inputs, units]
     before_pool: tuple[int, ...]
     output: tuple[int, ...]
 
@@ -128,59 +70,110 @@ class Architecture:
     # training instead, which makes the same rate take far larger steps.
     inverted_dropout: bool = False
 
+    def __post_init__(self) -> None:
+        for field in ("convs", "denses"):  # A list could not be hashed, which `jax.jit` needs.
+            object.__setattr__(self, field, tuple(getattr(self, field)))
+        if problem := next(self._problems(), None):
+            raise UserError(f"the {self.name} net {problem}")
+
+    def _problems(self) -> Iterator[str]:
+        if not (self.convs and self.denses and self.towers > 0):
+            yield "needs at least one tower, one Conv and one Dense"
+        if self.activation not in ACTIVATIONS:
+            yield f"must have one of {', '.join(ACTIVATIONS)}, not {self.activation!r}"
+        names = self.feature_names + [name + PRE for name in self.layer_names]
+        for name in names:  # They become the names of files and of checkpoints' arrays.
+            if names.count(name) > 1 or not re.fullmatch(r"\w[\w -]*", name):
+                yield f"needs distinct names of letters, digits, - and _, but has {name!r}"
+        for conv in self.convs:
+            if min(conv.size, conv.stride, min(conv.padding) + 1) < 1:
+                yield f"needs a positive size and stride, and no negative padding, in {conv.name}"
+            if conv.kernels % self.towers:
+                yield f"has {self.towers} towers, which do not divide {conv.name}'s kernels"
+        for layer, _, _, output in self.shapes():
+            if min(output) < 1:
+                yield f"has nothing left after {layer.name}: its width or crop is too small"
+
     @classmethod
     def from_table(
-        cls, name: str, classes: int, width: float = 1.0, use_lrn: bool = True, **fields: Any
+        cls,
+        table: "str | Architecture",
+        classes: int,
+        width: float = 1.0,
+        use_lrn: bool = True,
+        **fields: Any,
     ) -> "Architecture":
-        """Builds one of `TABLES` for a class count, with `width` times its kernels and units."""
-        towers, convs, denses = TABLES[name]
+        """One of `TABLES`, or your own, for a class count and with `width` times its kernels."""
+        if not isinstance(net := TABLES.get(table, table), Architecture):  # type: ignore[arg-type]
+            raise UserError(f"a table is one of {', '.join(TABLES)}, not {table!r}")
+        step = math.lcm(2, fields.get("towers", net.towers))
 
         def scaled(count: int) -> int:
-            return 2 * max(1, round(count * width / 2))
+            return count if width == 1 else step * max(1, round(count * width / step))
 
-        replace = dataclasses.replace
-        return cls(
-            name,
-            towers,
-            tuple(replace(c, kernels=scaled(c.kernels), lrn=c.lrn and use_lrn) for c in convs),
-            tuple(replace(dense, units=scaled(dense.units)) for dense in denses),
-            **fields,
-        ).with_classes(classes)
+        convs = [replace(c, kernels=scaled(c.kernels), lrn=c.lrn and use_lrn) for c in net.convs]
+        denses = [replace(dense, units=scaled(dense.units)) for dense in net.denses]
+        return replace(net, convs=tuple(convs), denses=tuple(denses), **fields).with_classes(
+            classes
+        )
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
-        """Undoes `dataclasses.asdict` and a trip through JSON."""
+        """Undoes `dataclasses.asdict` and a trip through JSON. Version 1 called `size` "taps"."""
         nested: dict[str, Any] = {
-            "convs": tuple(Conv(**c | {"padding": tuple(c["padding"])}) for c in fields["convs"]),
-            "denses": tuple(Dense(**dense) for dense in fields["denses"]),
+            "convs": [
+                Conv(**{"size" if key == "taps" else key: value for key, value in conv.items()})
+                for conv in fields["convs"]
+            ],
+            "denses": [Dense(**dense) for dense in fields["denses"]],
             "lrn": LRN(**fields["lrn"]),
         }
         return cls(**fields | nested)
 
     def with_classes(self, classes: int) -> "Architecture":
-        last = dataclasses.replace(self.denses[-1], units=classes)
-        return dataclasses.replace(self, denses=(*self.denses[:-1], last))
-
-    def input_scale(self, dense: Dense) -> float:
-        """What the layer's inputs are multiplied by, besides any inverted dropout."""
-        return 1 - self.dropout if dense.drops_input and not self.inverted_dropout else 1.0
+        return replace(self, denses=(*self.denses[:-1], replace(self.denses[-1], units=classes)))
 
     @property
     def classes(self) -> int:
         return self.denses[-1].units
 
     @property
+    def layers(self) -> tuple[Conv | Dense, ...]:
+        return (*self.convs, *self.denses)
+
+    @property
     def layer_names(self) -> list[str]:
-        """The layers that have weights, in order."""
-        return [conv.name for conv in self.convs] + [dense.name for dense in self.denses]
+        return [layer.name for layer in self.layers]
 
     @property
     def feature_names(self) -> list[str]:
-        """Every activation that can be read, in order."""
+        """Every activation that can be read, in order. LRN and pooling go by number."""
         names = []
-        for conv in self.convs:
-            names += [conv.name] + [conv.lrn_name] * conv.lrn + [conv.pool_name] * conv.pool
+        for number, conv in enumerate(self.convs, 1):
+            names += [conv.name] + [f"lrn{number}"] * conv.lrn + [f"pool{number}"] * conv.pool
         return names + [dense.name for dense in self.denses]
+
+    def channels_read(self, conv: Conv) -> int:
+        """By each of the layer's kernels: the image's, its own tower's or every tower's."""
+        if not (place := self.convs.index(conv)):
+            return 3
+        return self.convs[place - 1].kernels // (1 if conv.cross_connected else self.towers)
+
+    def input_scale(self, dense: Dense) -> float:
+        """What the layer's inputs are multiplied by, besides any inverted dropout."""
+        return 1 - self.dropout if dense.drops_input and not self.inverted_dropout else 1.0
+
+    def shapes(self) -> Iterator[Shapes]:
+        side = self.crop
+        for conv in self.convs:
+            full = (side + sum(conv.padding) - conv.size) // conv.stride + 1
+            side = pooled_size(full, self.pool_window) if conv.pool else full
+            kernel = (conv.size, conv.size, self.channels_read(conv), conv.kernels)
+            yield Shapes(conv, kernel, (full, full, conv.kernels), (side, side, conv.kernels))
+        inputs = side * side * self.convs[-1].kernels
+        for dense in self.denses:
+            yield Shapes(dense, (inputs, dense.units), (dense.units,), (dense.units,))
+            inputs = dense.units
 
     def weight_shapes(self) -> dict[str, dict[str, jax.ShapeDtypeStruct]]:
         """The tree of parameters, as shapes."""
@@ -196,17 +189,59 @@ class Architecture:
     def parameter_count(self) -> int:
         return sum(weight.size for weight in jax.tree.leaves(self.weight_shapes()))
 
-    def shapes(self) -> Iterator[Shapes]:
-        size, channels = self.crop, 3
-        for conv in self.convs:
-            reads_all = conv.cross_connected or conv is self.convs[0]
-            read = channels if reads_all else channels // self.towers
-            convolved = (size + sum(conv.padding) - conv.taps) // conv.stride + 1
-            size = pooled_size(convolved, self.pool_window) if conv.pool else convolved
-            channels = conv.kernels
-            kernel = (conv.taps, conv.taps, read, channels)
-            yield Shapes(conv, kernel, (convolved, convolved, channels), (size, size, channels))
-        inputs = size * size * channels
-        for dense in self.denses:
-            yield Shapes(dense, (inputs, dense.units), (dense.units,), (dense.units,))
-            inputs = dense.units
+    @property
+    def multiply_adds(self) -> int:
+        return sum(math.prod((*s.kernel[:-1], *s.before_pool)) for s in self.shapes())
+
+
+_PAPER = Architecture(
+    "paper",
+    towers=2,
+    convs=(
+        Conv("conv1", 96, size=11, padding=(0, 3), stride=4, lrn=True, pool=True),
+        Conv("conv2", 256, size=5, padding=(2, 2), lrn=True, pool=True),
+        Conv("conv3", 384, size=3, padding=(1, 1), cross_connected=True),
+        Conv("conv4", 384, size=3, padding=(1, 1)),
+        Conv("conv5", 256, size=3, padding=(1, 1), pool=True),
+    ),
+    denses=(
+        Dense("fc6", 4096),
+        Dense("fc7", 4096, drops_input=True),
+        Dense("fc8", 1000, drops_input=True),
+    ),
+)
+# The paper's one-GPU net (its footnote 2) keeps conv5 and the fully connected layers whole.
+_HALVED = (*(replace(c, kernels=c.kernels // 2) for c in _PAPER.convs[:4]), _PAPER.convs[4])
+
+TABLES = {
+    "paper": _PAPER,
+    "merged": replace(_PAPER, name="merged", towers=1),
+    "half": replace(_PAPER, name="half", towers=1, convs=_HALVED),
+    "torchvision": Architecture(
+        "torchvision",
+        towers=1,
+        convs=(
+            Conv("conv1", 64, size=11, padding=(2, 2), stride=4, pool=True),
+            Conv("conv2", 192, size=5, padding=(2, 2), pool=True),
+            Conv("conv3", 384, size=3, padding=(1, 1)),
+            Conv("conv4", 256, size=3, padding=(1, 1)),
+            Conv("conv5", 256, size=3, padding=(1, 1), pool=True),
+        ),
+        denses=(
+            Dense("fc6", 4096, drops_input=True),
+            Dense("fc7", 4096, drops_input=True),
+            Dense("fc8", 1000),
+        ),
+    ),
+    # The paper does not spell out its four-layer CIFAR-10 net; this one is of the same kind.
+    "cifar": Architecture(
+        "cifar",
+        towers=1,
+        convs=(
+            Conv("conv1", 32, size=5, padding=(2, 2), lrn=True, pool=True),
+            Conv("conv2", 64, size=5, padding=(2, 2), lrn=True, pool=True),
+            Conv("conv3", 64, size=5, padding=(2, 2), pool=True),
+        ),
+        denses=(Dense("fc4", 10),),
+    ),
+}

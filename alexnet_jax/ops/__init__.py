@@ -1,1 +1,1 @@
-"""Convolution, normalisation and pooling: each plain definition beside its tuned path."""
+"""Convolution, normalisation, pooling and the dense product, each beside its plain definition."""

@@ -7,10 +7,13 @@ The sum is cut at the ends of the last axis, which is one tower's channels.
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from alexnet_jax.ops.backend import backend
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +37,15 @@ def plain_lrn(a: jax.Array, c: LRN) -> jax.Array:
     return a / (c.k + c.alpha * _window_sum(a * a, c.n)) ** c.beta
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def lrn(a: jax.Array, c: LRN) -> jax.Array:
-    """Equals `plain_lrn`. It sums in float32, calls no pow, and keeps only `a` for its gradient."""
+def lrn(a: jax.Array, c: LRN, towers: int = 1) -> jax.Array:
+    """Equals `plain_lrn` on each tower's part of a [..., towers * channels]."""
+    by_tower = a.reshape(*a.shape[:-1], towers, a.shape[-1] // towers)
+    return (plain_lrn if backend() == "plain" else _lean_lrn)(by_tower, c).reshape(a.shape)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _lean_lrn(a: jax.Array, c: LRN) -> jax.Array:
+    """Sums in float32, and takes square roots where the definition calls pow."""
     return (a * _powers(a, c)[0]).astype(a.dtype)
 
 
@@ -46,12 +55,11 @@ def _powers(a: jax.Array, c: LRN) -> tuple[jax.Array, jax.Array]:
     return root * jnp.sqrt(root) if c.beta == 0.75 else root ** (2 * c.beta), root * root
 
 
-def _gradient(c: LRN, a: jax.Array, g: jax.Array) -> tuple[jax.Array]:
-    """dL/da_i = g_i s_i^-beta - 2 alpha beta a_i * the sum over i's window of g_j b_j / s_j."""
+@_lean_lrn.defjvp
+def _derivative(c: LRN, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """db_i = s_i^-beta (da_i - 2 alpha beta a_i / s_i * the sum over i's window of a_j da_j)."""
+    (a,), (da,) = primals, tangents
     scale, inverse = _powers(a, c)
-    direct = g * scale
-    through_neighbours = a * _window_sum(direct * a * inverse, c.n)
-    return ((direct - 2 * c.alpha * c.beta * through_neighbours).astype(a.dtype),)
-
-
-lrn.defvjp(lambda a, c: (lrn(a, c), a), _gradient)
+    da = da.astype(jnp.float32)
+    through_neighbours = 2 * c.alpha * c.beta * inverse * (a * _window_sum(a * da, c.n))
+    return _lean_lrn(a, c), (scale * (da - through_neighbours)).astype(a.dtype)

@@ -1,10 +1,13 @@
 """Max pooling at stride 2 (paper §3.4): windows of 3 overlap, windows of 2 do not."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from alexnet_jax.ops.backend import backend
 
 STRIDE = 2
 
@@ -26,45 +29,44 @@ def max_pool(x: jax.Array, window: int) -> jax.Array:
 
     Pooling the width first gives a tie to the first pixel in reading order, as the definition does.
     """
-    return _pool_axis(_pool_axis(x, window, 2, x.shape[2]), window, 1, x.shape[1])
-
-
-def cpu_max_pool(x: jax.Array, window: int) -> jax.Array:
-    """Equals `max_pool` for x [H, W, N, C]. Fused, a CPU would compute each input nine times."""
-    for axis in (1, 0):
-        x = _pool_axis(lax.optimization_barrier(x), window, axis, x.shape[axis])
+    if backend() == "plain":
+        return plain_max_pool(x, window)
+    for axis in (2, 1):
+        if backend() == "cpu":  # Fused with the layers before, each input is computed nine times.
+            x = lax.optimization_barrier(x)
+        x = _pool_axis(x, window, axis)
     return x
 
 
-def _forward(x: jax.Array, window: int, axis: int, size: int) -> tuple[jax.Array, jax.Array]:
-    reach = STRIDE * (pooled_size(size, window) - 1) + 1
-    taps = [lax.slice_in_dim(x, i, i + reach, STRIDE, axis) for i in range(window)]
-    best = functools.reduce(jnp.maximum, taps)
+def _candidates(x: jax.Array, window: int, axis: int) -> list[jax.Array]:
+    """Every window's first pixel, every window's second, and so on.
+
+    They are cut from even and odd pixels, since the gradient of a strided slice is slow.
+    """
+    count, before, after = pooled_size(x.shape[axis], window), x.shape[:axis], x.shape[axis + 1 :]
+    x = jnp.pad(x, [(0, x.shape[axis] % 2 * (i == axis)) for i in range(x.ndim)])
+    parities = jnp.unstack(x.reshape(*before, -1, 2, *after), axis=axis + 1)
+    return [
+        lax.slice_in_dim(parities[i % 2], i // 2, i // 2 + count, axis=axis) for i in range(window)
+    ]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _pool_axis(x: jax.Array, window: int, axis: int) -> jax.Array:
+    return functools.reduce(jnp.maximum, _strided(x, window, axis))
+
+
+def _strided(x: jax.Array, window: int, axis: int) -> list[jax.Array]:
+    reach = STRIDE * (pooled_size(x.shape[axis], window) - 1) + 1
+    return [lax.slice_in_dim(x, i, i + reach, STRIDE, axis) for i in range(window)]
+
+
+@_pool_axis.defjvp
+def _derivative(window: int, axis: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x,), (dx,) = primals, tangents
+    best = _pool_axis(x, window, axis)
     winner = jnp.full(best.shape, window - 1, jnp.int8)
-    for i in reversed(range(window - 1)):
-        winner = jnp.where(taps[i] == best, i, winner)
-    return best, winner
-
-
-def _backward(
-    window: int, axis: int, size: int, winner: jax.Array, g: jax.Array
-) -> tuple[jax.Array]:
-    pairs = -(-size // STRIDE)
-
-    def share(tap: int) -> jax.Array:
-        """The gradient that each window sends to its `tap`, by pair of input pixels."""
-        widths = [(0, 0)] * g.ndim
-        widths[axis] = (tap // STRIDE, pairs - g.shape[axis] - tap // STRIDE)
-        return jnp.pad(jnp.where(winner == tap, g, 0), widths)
-
-    even, odd = (functools.reduce(jnp.add, map(share, range(i, window, STRIDE))) for i in (0, 1))
-    woven = jnp.stack([even, odd], axis + 1).reshape(*g.shape[:axis], -1, *g.shape[axis + 1 :])
-    return (lax.slice_in_dim(woven, 0, size, 1, axis),)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
-def _pool_axis(x: jax.Array, window: int, axis: int, size: int) -> jax.Array:
-    return _forward(x, window, axis, size)[0]
-
-
-_pool_axis.defvjp(_forward, _backward)
+    for i, candidate in reversed(list(enumerate(_strided(x, window, axis)[:-1]))):
+        winner = jnp.where(candidate == best, i, winner)
+    parts = (jnp.where(winner == i, d, 0) for i, d in enumerate(_candidates(dx, window, axis)))
+    return best, functools.reduce(jnp.add, parts)

@@ -1,47 +1,41 @@
-"""The mesh's two axes, and the collectives along them that the model calls.
+"""The mesh's two axes, and the one collective that the model calls along them.
 
-These run inside `jax.shard_map`, where an array is one device's block of the whole. On an axis
-of one device they do nothing, so the same model also runs with no mesh at all.
+Inside `jax.shard_map` an array is one device's block of the whole. Outside it there is one device,
+which holds everything, so the same model also runs with no mesh at all.
 """
 
-import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import AbstractMesh
 
 DATA = "data"  # Divides the batch.
 MODEL = "model"  # Divides the towers.
-EVERY = (DATA, MODEL)  # Both at once: divides the fully connected layers' units.
+BOTH_AXES = (DATA, MODEL)
 
-Axis = str | tuple[str, ...]
+Axes = str | tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """How many devices lie along each axis of the mesh."""
+def device_count(axes: Axes, mesh: AbstractMesh | None = None) -> int:
+    """How many devices lie along the axes of `mesh`, or of the `shard_map` that we are inside."""
+    if mesh is None:
+        mesh = jax.sharding.get_abstract_mesh()
+        if set(mesh.manual_axes) != set(BOTH_AXES):
+            return 1
+    return math.prod(mesh.shape[axis] for axis in ((axes,) if isinstance(axes, str) else axes))
 
-    data: int = 1
-    model: int = 1
 
-    def size(self, axis: Axis) -> int:
-        return {DATA: self.data, MODEL: self.model, EVERY: self.data * self.model}[axis]
+def unit_axes(units: int, mesh: AbstractMesh | None = None) -> tuple[str, ...]:
+    """The axes that share out a fully connected layer's units: both, if they divide them evenly."""
+    even = [a for a in (BOTH_AXES, (DATA,), (MODEL,), ()) if units % device_count(a, mesh) == 0]
+    return max(even, key=lambda axes: device_count(axes, mesh))
 
-    def share(self, count: int, axis: Axis) -> int:
-        """One device's part of `count` things, rounded up: a remainder is padded with zeros."""
-        return -(-count // self.size(axis))
 
-    def all_gather(self, x: jax.Array, axis: Axis, dimension: int) -> jax.Array:
-        """Joins the blocks of all devices along `axis`. Its gradient is a reduce-scatter."""
-        if self.size(axis) == 1:
-            return x
-        # Gathering straight into an inner dimension would make XLA turn the layers around it
-        # inside out in memory, to bring that dimension outermost.
-        return jnp.concatenate(list(lax.all_gather(x, axis)), dimension)
-
-    def own_rows(self, x: jax.Array) -> jax.Array:
-        """Cuts this device's images out of a whole batch."""
-        if self.data == 1:
-            return x
-        rows = len(x) // self.data
-        return lax.dynamic_slice_in_dim(x, lax.axis_index(DATA) * rows, rows)
+def all_gather(x: jax.Array, axes: Axes, dimension: int) -> jax.Array:
+    """Joins the blocks of all devices along `axes`. Its gradient is a reduce-scatter."""
+    if device_count(axes) == 1:
+        return x
+    # With tiled=True, XLA would lay the layers on either side out with `dimension` outermost.
+    return jnp.concatenate(jnp.unstack(lax.all_gather(x, axes)), dimension)

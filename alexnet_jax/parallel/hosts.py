@@ -2,19 +2,18 @@
 
 import jax
 import numpy as np
-from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
 from alexnet_jax.errors import UserError
 
 HEARTBEAT_SECONDS = 30  # A process that is silent for this long counts as dead.
 
+_joined_processes: int | None = None
 
-def join(coordinator: str | None, processes: int | None, process_id: int | None) -> int:
-    """Joins the other processes, and returns this one's number.
 
-    With no coordinator, JAX asks the cluster: SLURM, a TPU slice or MPI.
-    """
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Joins the other processes. With no coordinator, JAX asks SLURM, the TPU slice or MPI."""
+    global _joined_processes
     # JAX's own handler would swallow SIGTERM; the training loop saves on it instead.
     jax.config.update("jax_enable_preemption_service", False)
     on_this_machine = coordinator is not None and coordinator.startswith(("localhost:", "127."))
@@ -29,12 +28,12 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         )
     except ValueError as error:
         raise UserError(f"cannot join the other processes: {error}") from error
-    return int(global_state.process_id)
+    _joined_processes = processes
 
 
-def process_count() -> int:
-    """Equals `jax.process_count()`, but leaves the devices unmade, so their number stays open."""
-    return int(global_state.num_processes)
+def known_process_count() -> int | None:
+    """`jax.process_count()` without starting JAX. None where a cluster has chosen the number."""
+    return _joined_processes if jax.distributed.is_initialized() else 1
 
 
 def is_lead() -> bool:

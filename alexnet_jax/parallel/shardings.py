@@ -1,94 +1,62 @@
 """Where every array lies on the mesh, and moving arrays between there and the host."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from alexnet_jax.parallel.axes import DATA, EVERY, MODEL
-from alexnet_jax.parallel.mesh import split_of
+from alexnet_jax.parallel.axes import DATA, MODEL, unit_axes
 
-# The one table of shardings. A gradient and a momentum lie where their weight does.
-WEIGHTS = {
-    # [taps, taps, in, kernels]: a tower's kernels on its own device, repeated along `data`.
-    ("conv", "kernel"): P(None, None, None, MODEL),
-    ("conv", "bias"): P(MODEL),
-    # [inputs, units]: every device of the mesh has its own units.
-    ("fc", "kernel"): P(None, EVERY),
-    ("fc", "bias"): P(EVERY),
-}
-BATCH = P(DATA)  # Images and labels [batch, ...]: both towers see the same rows.
-EVERYWHERE = P()
+BATCH = P(DATA)  # Images and labels [batch, ...]: all towers see the same rows.
+REPLICATED = P()
 
 
-def weight_specs(tree: Any) -> Any:
-    """The spec of each leaf of a tree whose innermost keys are a layer's name and the weight's."""
-    return jax.tree.map_with_path(
-        lambda path, _: WEIGHTS[path[-2].key.rstrip("0123456789"), path[-1].key], tree
-    )
+def param_specs(params: Any, mesh: Mesh) -> Any:
+    """The one table of shardings. A layer's kernel and bias are cut along their last axis."""
+
+    def layer_specs(kernel: Any) -> dict[str, P]:
+        if kernel.ndim == 4:  # [size, size, in, kernels]: by tower, and repeated along `data`.
+            return {"kernel": P(None, None, None, MODEL), "bias": P(MODEL)}
+        axes = unit_axes(kernel.shape[1], mesh.abstract_mesh)  # [inputs, units]: by unit.
+        return {"kernel": P(None, axes), "bias": P(axes)}
+
+    return {name: layer_specs(layer["kernel"]) for name, layer in params.items()}
 
 
-def weight_shardings(tree: Any, mesh: Mesh) -> Any:
-    return jax.tree.map(lambda spec: NamedSharding(mesh, spec), weight_specs(tree))
+def shardings_like(params: Any, tree: Any, mesh: Mesh) -> Any:
+    """For any tree, such as an optimizer's state: what is named and shaped like one of `params`
+    lies where that does, and the rest is replicated."""
+    specs = param_specs(params, mesh)
+
+    def sharding(path: Any, leaf: Any) -> NamedSharding:
+        layer, name = (getattr(entry, "key", None) for entry in (None, None, *path)[-2:])
+        alike = name in specs.get(layer, ()) and leaf.shape == params[layer][name].shape
+        return NamedSharding(mesh, specs[layer][name] if alike else REPLICATED)
+
+    return jax.tree.map_with_path(sharding, tree)
 
 
-def place_weights(tree: Any, mesh: Mesh) -> Any:
-    """Shards weights that every host has. Units that the mesh does not divide gain zeros."""
-    split = split_of(mesh)
-
-    def place(weight: np.ndarray, sharding: NamedSharding) -> jax.Array:
-        if spare := -weight.shape[-1] % split.size(sharding.spec[-1]):
-            weight = np.pad(weight, [(0, 0)] * (weight.ndim - 1) + [(0, spare)])
-        # A copy, because a CPU device may adopt the memory, and the step overwrites it.
-        return jax.make_array_from_callback(weight.shape, sharding, lambda i: np.array(weight[i]))
-
-    return jax.tree.map(place, tree, weight_shardings(tree, mesh))
+def place(array: np.ndarray, sharding: Any) -> jax.Array:
+    """Shards an array that every host has."""
+    # A copy, because a CPU device may adopt the memory, and a step overwrites it.
+    return jax.make_array_from_callback(array.shape, sharding, lambda i: np.array(array[i]))
 
 
-def fetch_weights(tree: Any, shapes: Any) -> Any:
-    """Undoes `place_weights`, into new NumPy arrays of `shapes`. All hosts must call it."""
-
-    def fetch(weight: jax.Array, shape: Any) -> np.ndarray:
-        if not weight.is_fully_addressable:
-            everywhere = NamedSharding(weight.sharding.mesh, EVERYWHERE)  # type: ignore[attr-defined]
-            weight = jax.jit(_same, out_shardings=everywhere)(weight)
-        whole = np.empty(weight.shape, weight.dtype)
-        for shard in weight.addressable_shards:
-            whole[shard.index] = shard.data
-        return np.ascontiguousarray(whole[..., : shape.shape[-1]])
-
-    return jax.tree.map(fetch, tree, shapes)
+def fetch(array: jax.Array) -> np.ndarray:
+    """Undoes `place`, into a new array. All hosts must call it."""
+    if not array.is_fully_addressable:
+        return np.array(multihost_utils.process_allgather(array, tiled=True))
+    whole = np.empty(array.shape, array.dtype)
+    for shard in array.addressable_shards:  # np.asarray(array) would stay cached with the array.
+        whole[shard.index] = shard.data
+    return whole
 
 
-def own_rows(mesh: Mesh, batch_size: int) -> slice:
+def host_rows(mesh: Mesh, batch_size: int) -> slice:
     """The rows of a batch that this host's devices hold."""
     blocks = NamedSharding(mesh, BATCH).addressable_devices_indices_map((batch_size,)).values()
     spans = [block[0].indices(batch_size) for block in blocks if block]
     return slice(min(span[0] for span in spans), max(span[1] for span in spans))
-
-
-def batch_placer(mesh: Mesh, batch_size: int) -> Callable[[np.ndarray], jax.Array]:
-    """A function from this host's `own_rows` of an array to the whole array on the mesh."""
-    sharding, first = NamedSharding(mesh, BATCH), own_rows(mesh, batch_size).start
-
-    def place(rows: np.ndarray) -> jax.Array:
-        def block(index: Any) -> np.ndarray:
-            start, stop, _ = index[0].indices(batch_size)
-            return rows[start - first : stop - first]
-
-        return jax.make_array_from_callback((batch_size, *rows.shape[1:]), sharding, block)
-
-    return place
-
-
-def place_everywhere(array: np.ndarray, mesh: Mesh) -> jax.Array:
-    return jax.make_array_from_callback(
-        array.shape, NamedSharding(mesh, EVERYWHERE), array.__getitem__
-    )
-
-
-def _same(x: jax.Array) -> jax.Array:
-    return x

@@ -18,7 +18,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from alexnet_jax import files
-from alexnet_jax.errors import UserError
+from alexnet_jax.errors import UserError, listed
 
 FOLDER = "checkpoints"
 _RECORD = "checkpoint.json"
@@ -48,7 +48,9 @@ def read_progress(run: Path, step: int) -> dict[str, Any]:
 
 def restore(run: Path, step: int, item: str, shapes: Any) -> Any:
     """Reads "params" or "optimizer" as NumPy arrays, and checks them against their checksums."""
-    checksums, folder = _read_record(run, step)["checksums"][item], run / FOLDER / str(step)
+    folder, checksums = run / FOLDER / str(step), _read_record(run, step)["checksums"].get(item, {})
+    if odd := sorted(checksums.keys() ^ _by_name(shapes).keys()):
+        raise UserError(f"{folder} was saved with another {item}: they differ in {listed(odd)}")
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
     try:
         with _checkpointer() as checkpointer:
@@ -77,7 +79,7 @@ def set_aside(run: Path, step: int) -> None:
 def save(run: Path, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
     final = run.resolve() / FOLDER / str(step)
     partial = final.with_name(final.name + files.PARTIAL)
-    for name, array in _by_name(items).items():
+    for name, array in _by_name({"params": items["params"]}).items():
         if not np.isfinite(array).all():
             raise UserError(f"{name} is not finite at step {step}, so no checkpoint was saved")
     try:
@@ -156,4 +158,4 @@ def _by_name(tree: Any) -> dict[str, Any]:
 
 
 def _checksums(tree: Any) -> dict[str, int]:
-    return {name: zlib.crc32(np.ascontiguousarray(a).data) for name, a in _by_name(tree).items()}
+    return {name: zlib.crc32(np.ravel(a).view("u1").data) for name, a in _by_name(tree).items()}

@@ -4,81 +4,75 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from tqdm import tqdm
 
 from alexnet_jax.data import pipeline
-from alexnet_jax.data.dataset import NO_LABEL, Batch, Examples
+from alexnet_jax.data.dataset import NO_LABEL, Batch, Dataset, Examples
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.parallel import shardings
-from alexnet_jax.training.step import Labelled
+from alexnet_jax.training.dispatch import Labelled
+from alexnet_jax.training.settings import Settings
 
 _log = logging.getLogger(__name__)
 
-_RESIDENT_SHARE = 0.25  # Of a device's memory.
-
-
-def fits_on_device(mesh: Mesh, images: int, framing: Framing) -> bool:
-    """Never on a CPU, whose devices report no memory of their own."""
-    memory = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
-    return bool(images * framing.size**2 * 3 <= _RESIDENT_SHARE * memory)
+_RESIDENT_SHARE = 0.25  # Of a device's memory. A CPU's devices report none.
 
 
 class Feed:
-    """Streams batches to the devices or, with `on_device`, leaves the images there for good."""
+    """Streams batches to the devices or, if the set is small enough, leaves it `resident` there."""
 
-    def __init__(
-        self, mesh: Mesh, batch_size: int, framing: Framing, threads: int, on_device: bool
-    ) -> None:
-        self._mesh, self._batch_size, self._framing = mesh, batch_size, framing
-        self._threads, self._on_device = threads, on_device
-        self._rows = shardings.own_rows(mesh, batch_size)
-        self._place = shardings.batch_placer(mesh, batch_size)
+    def __init__(self, settings: Settings, dataset: Dataset, framing: Framing, mesh: Mesh) -> None:
+        assert dataset.train
+        self._train, self._validation = dataset.train, dataset.validation
+        self._settings, self._framing, self._mesh = settings, framing, mesh
+        self._rows = shardings.host_rows(mesh, settings.batch_size)
         self._reported: set[str] = set()
-        self._validation: list[Labelled] = []
+        self._kept: list[Labelled] = []
+        self.order = pipeline.EpochOrder(len(self._train), settings.batch_size, settings.seed)
 
-    def resident(self, examples: Examples) -> Labelled | None:
-        """The whole set on every device, if it is to be held there."""
-        if not self._on_device:
-            return None
-        size, chunks = self._framing.size, pipeline.chunks(np.arange(len(examples)), 64)
-        images = np.empty((len(examples), size, size, 3), np.uint8)
-        labels = np.full(len(examples), NO_LABEL, np.int32)
-        loaded = pipeline.in_parallel(
-            lambda chunk: self._load(examples, chunk), chunks, self._threads
-        )
+        memory = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+        needed = (len(self._train) + len(self._validation)) * framing.size**2 * 3
+        choices = {"always": True, "never": False, "auto": needed <= _RESIDENT_SHARE * memory}
+        self.resident = self._whole_set() if choices[settings.data_on_device] else None
+
+    def training(self, steps: range) -> Iterator[Any]:
+        """A batch for each step: `Labelled`, or indices into the resident set."""
+        if self.resident:
+            return (self._place(self.order.indices(step)[self._rows]) for step in steps)
+        return self._ahead(lambda step: self._batch(self._train, self.order.indices(step)), steps)
+
+    def validation(self) -> Iterable[Labelled]:
+        """Every image once; the last batch is padded."""
+        examples, size = self._validation, self._settings.batch_size
+        chunks = pipeline.chunks(np.arange(len(examples)), size)
+        batches = self._ahead(lambda c: self._batch(examples, pipeline.padded(c, size)), chunks)
+        if self.resident:
+            self._kept = self._kept or list(batches)
+        return self._kept or batches
+
+    def _whole_set(self) -> Labelled:
+        count, size = len(self._train), self._framing.size
+        images, labels = np.empty((count, size, size, 3), np.uint8), np.full(count, NO_LABEL, "i4")
+        chunks = pipeline.chunks(np.arange(count), 64)
+        loaded = self._ahead(lambda chunk: self._load(self._train, chunk), chunks)
         for chunk, batch in zip(tqdm(chunks, "Loading", delay=2, leave=False), loaded, strict=True):
             images[chunk], labels[chunk] = batch.images, batch.labels
-        place = shardings.place_everywhere
-        return place(images, self._mesh), place(labels, self._mesh)
+        everywhere = NamedSharding(self._mesh, shardings.REPLICATED)
+        return jax.make_array_from_process_local_data(everywhere, (images, labels))
 
-    def training(
-        self, examples: Examples, order: pipeline.EpochOrder, steps: range
-    ) -> Iterator[Any]:
-        """A batch for each step: `Labelled`, or indices into the resident set."""
-        if self._on_device:
-            return (self._place(order.indices(step)[self._rows]) for step in steps)
-        return pipeline.in_parallel(
-            lambda step: self._batch(examples, order.indices(step)), steps, self._threads
-        )
-
-    def validation(self, examples: Examples) -> Iterable[Labelled]:
-        """Every image once; the last batch is padded."""
-        chunks = pipeline.chunks(np.arange(len(examples)), self._batch_size)
-        batches = pipeline.in_parallel(
-            lambda chunk: self._batch(examples, pipeline.padded(chunk, self._batch_size)),
-            chunks,
-            self._threads,
-        )
-        if not self._on_device:
-            return batches
-        self._validation = self._validation or list(batches)
-        return self._validation
+    def _ahead(self, function: Any, items: Any) -> Iterator[Any]:
+        return pipeline.in_parallel(function, items, self._settings.input_threads)
 
     def _batch(self, examples: Examples, indices: np.ndarray) -> Labelled:
         batch = self._load(examples, indices[self._rows])
         return self._place(batch.images), self._place(batch.labels)
+
+    def _place(self, rows: np.ndarray) -> jax.Array:
+        sharding, size = NamedSharding(self._mesh, shardings.BATCH), self._settings.batch_size
+        return jax.make_array_from_process_local_data(sharding, rows, (size, *rows.shape[1:]))
 
     def _load(self, examples: Examples, indices: np.ndarray) -> Batch:
         batch = examples.load(indices, self._framing)

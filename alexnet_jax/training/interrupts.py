@@ -8,9 +8,8 @@ from types import FrameType
 
 
 class Request:
-    """The number of the signal that asked the run to stop, or 0."""
-
-    number = 0
+    number = 0  # Of the signal that asked this process to stop.
+    agreed = 0  # Of the one that all processes know about.
 
 
 @contextlib.contextmanager
@@ -28,9 +27,7 @@ def deferred() -> Iterator[Request]:
     try:
         yield request
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-    if request.number == signal.SIGINT:
-        raise KeyboardInterrupt
-    if request.number:
-        raise SystemExit(128 + request.number)
+        for kind, handler in before.items():
+            signal.signal(kind, handler)
+    if number := request.agreed or request.number:
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

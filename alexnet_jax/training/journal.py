@@ -1,5 +1,6 @@
 """All that a training run writes and prints. Only the lead process keeps one."""
 
+import dataclasses
 import logging
 import sys
 from pathlib import Path
@@ -10,7 +11,6 @@ from tqdm import tqdm
 from alexnet_jax.run.checkpoints import Saver
 from alexnet_jax.run.metrics import MetricsWriter
 from alexnet_jax.training.progress import Progress
-from alexnet_jax.training.step import State
 
 _log = logging.getLogger(__name__)
 
@@ -45,9 +45,9 @@ class Journal:
                 "Epoch %d: validation error %.1f%% top-1, %.1f%% top-5.", row["epoch"], *errors
             )
 
-    def save(self, state: State, progress: Progress) -> None:
+    def save(self, items: dict[str, Any], progress: Progress) -> None:
         self._metrics.sync()
-        self._saver.save(progress.step, state._asdict(), progress.to_json())
+        self._saver.save(progress.step, items, dataclasses.asdict(progress))
 
     def close(self) -> None:
         """Waits for the last save."""

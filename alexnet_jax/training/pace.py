@@ -20,15 +20,12 @@ class Pace:
 
     def restart(self) -> None:
         self._began = self._since = time.perf_counter()
-        self._images, self._waited = 0, 0.0
+        self._waited = 0.0
 
-    def count(self, images: int) -> None:
-        self._images += images
-
-    def images_per_second(self) -> float:
-        """Since the last call, with input and saving included."""
+    def images_per_second(self, images: int) -> float:
+        """For so many since the last call, with input and saving included."""
         now = time.perf_counter()
-        rate, self._images, self._since = self._images / (now - self._since), 0, now
+        rate, self._since = images / (now - self._since), now
         share = self._waited / (now - self._began)
         if self._advice and self._waited > _WAITING_SECONDS and share > _WAITING_SHARE:
             _log.warning(

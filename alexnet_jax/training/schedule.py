@@ -21,7 +21,7 @@ class Schedule:
 
     learning_rate: float
     epochs: int
-    steps_per_epoch: int
+    steps_per_epoch: int = 1
     kind: str = "plateau"
     drops: int = 3
     patience: int = 4

@@ -1,143 +1,140 @@
-"""The jitted steps: a batch's augmentation, gradient and update, and a batch of validation.
+"""The core: a state that is sharded over the mesh, and the jitted step that trains it.
 
-`jax.shard_map` runs a function once on each device, on that device's blocks of its arguments.
-Nothing crosses between devices but the collectives written here and in the model.
+`jax.shard_map` runs a function once on each device, on that device's blocks of its arguments. The
+loss and its gradient are computed that way. The optimizer runs outside it, on whole arrays, so any
+Optax transformation works, and each weight is updated on the device where it lies.
 """
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
+from flax import struct
 from jax import lax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
-from alexnet_jax.data.augment import Augmentation, augment
-from alexnet_jax.data.dataset import NO_LABEL, Statistics
-from alexnet_jax.data.preprocessing import Preprocessing, centre_crop
+from alexnet_jax.errors import UserError
 from alexnet_jax.model.alexnet import AlexNet, Params
-from alexnet_jax.model.scores import Scores, score
-from alexnet_jax.ops.backends import compiler_options
-from alexnet_jax.parallel.axes import DATA
-from alexnet_jax.parallel.mesh import platform_of
-from alexnet_jax.parallel.shardings import BATCH, EVERYWHERE, weight_shardings, weight_specs
-from alexnet_jax.training.optimizer import Memory, Optimizer
-
-Labelled = tuple[jax.Array, jax.Array]  # uint8 images [N, size, size, 3] and int32 labels [N]
+from alexnet_jax.ops import compiling
+from alexnet_jax.parallel.axes import BOTH_AXES, DATA, MODEL
+from alexnet_jax.parallel.shardings import BATCH, REPLICATED, param_specs, place, shardings_like
+from alexnet_jax.training.loss import Metrics, metrics_of
 
 
-class State(NamedTuple):
+class TrainState(struct.PyTreeNode):
+    """Like Flax's own, with the model and the mesh in place of an `apply_fn`."""
+
+    step: jax.Array
     params: Params
-    optimizer: Memory
+    opt_state: optax.OptState
+    model: AlexNet = struct.field(pytree_node=False)
+    tx: optax.GradientTransformation = struct.field(pytree_node=False)
+    mesh: Mesh = struct.field(pytree_node=False)
+
+    def sharded(self) -> "TrainState":
+        """Under `jax.jit`, pins every array to its place on the mesh."""
+        return lax.with_sharding_constraint(self, shardings_like(self.params, self, self.mesh))
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """Everything that is compiled into the step."""
+def create_state(
+    model: AlexNet,
+    tx: optax.GradientTransformation,
+    mesh: Mesh,
+    key: jax.Array,
+    params: Params | None = None,
+) -> TrainState:
+    """Initialises the weights and the optimizer, straight into their places on the mesh.
 
-    model: AlexNet
-    preprocessing: Preprocessing
-    statistics: Statistics
-    augmentation: Augmentation = Augmentation()
-    optimizer: Optimizer = Optimizer()
-    label_smoothing: float = 0.0
-    frozen: tuple[str, ...] = ()
+    Args:
+        params: Weights to start from, for some layers or all. The others are drawn.
+    """
+    net = model.architecture
+    if net.towers % mesh.shape[MODEL]:
+        raise UserError(f"{mesh.shape[MODEL]} model devices cannot share {net.towers} towers")
 
-    def trained(self, params: Params) -> Params:
-        return {layer: weights for layer, weights in params.items() if layer not in self.frozen}
+    given, shapes = jax.device_get(params or {}), net.weight_shapes()
+    for name in given:
+        if jax.tree.map(jnp.shape, given[name]) != jax.tree.map(jnp.shape, shapes.get(name)):
+            raise UserError(f"the weights given for {name!r} do not fit the {net.name} net")
 
-    def state_shapes(self) -> State:
-        weights = self.model.architecture.weight_shapes()
-        return State(weights, self.optimizer.memory_shapes(self.trained(weights)))
+    @jax.jit
+    def init(key: jax.Array, given: Params) -> TrainState:
+        params = dict(model.init(key, jnp.zeros((1, net.crop, net.crop, 3)))["params"]) | given
+        return TrainState(jnp.int32(0), params, tx.init(params), model, tx, mesh).sharded()
+
+    return init(key, jax.tree.map(place, given, shardings_like(given, given, mesh)))
 
 
-def _gradients(
-    recipe: Recipe, params: Params, batch: Labelled, key: jax.Array
-) -> tuple[Params, Scores]:
-    """One device's part: the gradients of its own weights, and the whole batch's scores."""
-    (images, labels), model = batch, recipe.model
-    split, crop = model.split, model.architecture.crop
-    augment_key, dropout_key = jax.random.split(key)
-    # Every device draws for the whole batch and keeps its rows, so the mesh changes no draw.
-    draws = recipe.augmentation.draw(
-        augment_key, len(images) * split.data, images.shape[1], crop, recipe.statistics
+def step_keys(key: jax.Array, step: jax.Array) -> jax.Array:
+    """A step's two keys: for augmentation and for dropout."""
+    return jax.random.split(jax.random.fold_in(key, step))
+
+
+@functools.partial(compiling.jit, donate_argnames="state", static_argnames="label_smoothing")
+def train_step(
+    state: TrainState,
+    images: jax.Array,
+    labels: jax.Array,
+    key: jax.Array,
+    label_smoothing: float = 0.0,
+) -> tuple[TrainState, Metrics]:
+    """One update, from float images [N, crop, crop, 3] and int labels [N]; -1 marks padding.
+
+    The new state takes over the old one's memory, and the key may be the same at every step. The
+    metrics are "loss", "top1_error" and "top5_error", as means over so many "images".
+    """
+    _check_batch(state, images, labels)
+
+    def loss(params: Params, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
+        logits = state.model.apply({"params": params}, images, train=True, rngs={"dropout": key})
+        metrics = _metrics(logits, labels, label_smoothing)
+        return metrics["loss"], metrics
+
+    specs = param_specs(state.params, state.mesh)
+    grads, metrics = jax.shard_map(
+        jax.grad(loss, has_aux=True),
+        mesh=state.mesh,
+        in_specs=(specs, BATCH, REPLICATED, REPLICATED),
+        out_specs=(specs, REPLICATED),
+    )(state.params, images, labels, step_keys(key, state.step)[1])
+
+    updates, opt_state = optax.with_extra_args_support(state.tx).update(
+        grads, state.opt_state, state.params, value=metrics["loss"]
     )
-    inputs = augment(images, jax.tree.map(split.own_rows, draws), crop, recipe.preprocessing)
-    batch_images = jnp.maximum(lax.psum(jnp.sum(labels != NO_LABEL), DATA), 1)
+    params = optax.apply_updates(state.params, updates)
+    return state.replace(step=state.step + 1, params=params, opt_state=opt_state).sharded(), metrics
 
-    def share_of_loss(trained: Params) -> tuple[jax.Array, Scores]:
-        """The devices' shares add up to the mean loss. Both towers' devices score the same rows."""
-        logits: Any = model.apply(
-            {"params": params | trained}, inputs, train=True, rngs={"dropout": dropout_key}
+
+@compiling.jit
+def eval_step(state: TrainState, images: jax.Array, labels: jax.Array) -> Metrics:
+    """The metrics of a batch as in `train_step`, without dropout."""
+    _check_batch(state, images, labels)
+    return jax.shard_map(
+        lambda params, images, labels: _metrics(
+            state.model.apply({"params": params}, images), labels
+        ),
+        mesh=state.mesh,
+        in_specs=(param_specs(state.params, state.mesh), BATCH, REPLICATED),
+        out_specs=REPLICATED,
+    )(state.params, images, labels)
+
+
+def _metrics(logits: Any, labels: jax.Array, smoothing: float = 0.0) -> Metrics:
+    """Every device has the whole batch's logits, and so a copy of the loss. The mean of the copies
+    is that same number, but its gradient counts the loss once, and not once for each device."""
+    means: Metrics = lax.pmean(metrics_of(logits, labels, smoothing), BOTH_AXES)
+    return means | {"images": jnp.sum(labels >= 0)}
+
+
+def _check_batch(state: TrainState, images: jax.Array, labels: jax.Array) -> None:
+    crop, devices = state.model.architecture.crop, state.mesh.shape[DATA]
+    wanted = (labels.size, crop, crop, 3)
+    if images.shape != wanted or labels.ndim != 1 or not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise UserError(
+            f"a batch is images [N, {crop}, {crop}, 3] and int labels [N], "
+            f"not {list(images.shape)} and {labels.dtype} {list(labels.shape)}"
         )
-        scores = score(jax.nn.log_softmax(logits), labels, recipe.label_smoothing)
-        return scores.loss / batch_images / split.model, scores
-
-    grads, scores = jax.grad(share_of_loss, has_aux=True)(recipe.trained(params))
-    # A fully connected layer has seen the whole batch; a convolution, only this device's rows.
-    convs = {conv.name: grads[conv.name] for conv in model.architecture.convs if conv.name in grads}
-    convs, scores = lax.psum((convs, scores), DATA)
-    return grads | convs, scores
-
-
-def make_train_steps(recipe: Recipe, mesh: Mesh) -> Callable[..., tuple[State, Scores]]:
-    """Returns the function below, jitted. It overwrites the state that it is given."""
-    shapes, towers = recipe.state_shapes(), recipe.model.architecture.towers
-    specs = weight_specs(shapes.params)
-    gradients = jax.shard_map(
-        lambda *arguments: _gradients(recipe, *arguments),
-        mesh=mesh,
-        in_specs=(specs, BATCH, EVERYWHERE),
-        out_specs=(recipe.trained(specs), EVERYWHERE),
-        check_vma=False,  # Add no sums to the gradient beyond the ones that are written.
-    )
-
-    def train_steps(
-        state: State,
-        batches: Sequence[Any],
-        resident: Labelled | None,
-        seed: jax.Array,
-        steps: jax.Array,
-        rates: jax.Array,
-    ) -> tuple[State, Scores]:
-        """Takes a step for each batch, and returns each step's scores.
-
-        A batch is `Labelled` or, where the whole set is `resident` on the devices, indices into it.
-        """
-
-        def one(state: State, inputs: tuple[Any, jax.Array, jax.Array]) -> tuple[State, Scores]:
-            batch, step, rate = inputs
-            if resident is not None:
-                batch = resident[0][batch], jnp.where(batch < 0, NO_LABEL, resident[1][batch])
-            grads, scores = gradients(
-                state.params, batch, jax.random.fold_in(jax.random.key(seed), step)
-            )
-            trained, memory = recipe.optimizer.update(
-                recipe.trained(state.params), state.optimizer, grads, rate, towers
-            )
-            return State(state.params | trained, memory), scores
-
-        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *batches)
-        return lax.scan(one, state, (stacked, steps, rates))
-
-    shardings = weight_shardings(shapes, mesh), NamedSharding(mesh, EVERYWHERE)
-    options = compiler_options(platform_of(mesh))
-    return jax.jit(train_steps, donate_argnums=0, out_shardings=shardings, compiler_options=options)
-
-
-def make_validation_step(recipe: Recipe, mesh: Mesh) -> Callable[[Params, Labelled], Scores]:
-    """Returns a jitted function that scores a batch's centre crops."""
-    model = recipe.model
-
-    def validate(params: Params, batch: Labelled) -> Scores:
-        inputs = recipe.preprocessing.normalise(centre_crop(batch[0], model.architecture.crop))
-        logits: Any = model.apply({"params": params}, inputs)
-        return lax.psum(score(jax.nn.log_softmax(logits), batch[1]), DATA)
-
-    specs = weight_specs(model.architecture.weight_shapes())
-    return jax.jit(
-        jax.shard_map(
-            validate, mesh=mesh, in_specs=(specs, BATCH), out_specs=EVERYWHERE, check_vma=False
-        )
-    )
+    if len(images) % devices:
+        raise UserError(f"{devices} data devices cannot share a batch of {len(images)}")

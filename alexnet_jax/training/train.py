@@ -1,35 +1,34 @@
 """`train`: checks everything, opens the run folder, and hands over to the loop."""
 
 import contextlib
+import functools
 import logging
 import shlex
 from pathlib import Path
 
+import jax
+import optax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from alexnet_jax import files
-from alexnet_jax.config import check
 from alexnet_jax.data.dataset import FEWEST_TO_STEER, Dataset
-from alexnet_jax.data.pipeline import EpochOrder
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
-from alexnet_jax.parallel import hosts, shardings
-from alexnet_jax.parallel.mesh import make_mesh, platform_of
+from alexnet_jax.parallel import hosts
+from alexnet_jax.parallel.mesh import fitted_mesh
 from alexnet_jax.run import checkpoints, ownership, weights
 from alexnet_jax.run.description import Description, read_description, write_description
-from alexnet_jax.training import describe, interrupts, start
-from alexnet_jax.training.feed import Feed, fits_on_device
+from alexnet_jax.training import interrupts, saving
+from alexnet_jax.training.describe import describe_new, describe_resumed
 from alexnet_jax.training.journal import Journal
-from alexnet_jax.training.loop import Cadence, Loop
+from alexnet_jax.training.loop import Loop
 from alexnet_jax.training.pace import Pace
 from alexnet_jax.training.progress import Progress
-from alexnet_jax.training.schedule import Schedule
-from alexnet_jax.training.step import Recipe, State
+from alexnet_jax.training.settings import Settings
+from alexnet_jax.training.step import TrainState, create_state
 
 _log = logging.getLogger(__name__)
-
-_STEPS_PER_DISPATCH = 10
 
 
 def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
@@ -37,65 +36,51 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
 
     Args:
         config: From `load_config`.
-        data: Class folders, ILSVRC-2012, prepared data or "tfds:NAME".
+        data: Class folders, a table of labels, ILSVRC-2012, prepared data or "tfds:NAME".
         workdir: The run folder, which `load` opens afterwards.
 
     Raises:
         UserError: With one line that names the cause. The last good checkpoint is never lost.
         KeyboardInterrupt, SystemExit: On Ctrl-C or SIGTERM, once the run has been saved.
     """
-    check(config)
-    run = Path(workdir).expanduser()
+    settings, run = Settings.of(config), Path(workdir).expanduser()
     ownership.check_workdir(run)
-    earlier = _earlier_run(config, run)
-    towers = (earlier.architecture if earlier else describe.architecture_of(config, 1)).towers
-    mesh = make_mesh(
-        config.mesh.data, config.mesh.model, towers, config.batch_size, hosts.process_count()
-    )
-    dataset = _training_data(
-        data, earlier.preprocessing.framing.size if earlier else config.input.size
-    )
+    # A resumed run has its own layers, and a fine-tuned one its source's.
+    source = run if checkpoints.saved_steps(run) else settings.init_run
+    earlier = read_description(weights.locate(source)[0]) if source else None
+    size = earlier.preprocessing.framing.size if earlier else settings.input_size
+    net = (earlier or settings).architecture
+    mesh = fitted_mesh(*settings.mesh, net.towers, settings.batch_size)
+    tx = settings.optimizer.build(net.towers, settings.frozen_layers(net))
+    dataset = _training_data(data, size)
 
-    with files.sole_writer(run) if hosts.is_lead() else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if hosts.is_lead():
+            stack.enter_context(files.sole_writer(run))
         hosts.barrier()
-        about, recipe, state, progress, damaged = _open_run(config, dataset, run, mesh)
+        about, state, progress, damaged = _open_run(settings, dataset, run, tx, mesh)
         dataset = about.view_of(dataset)
-        order = EpochOrder(len(dataset.train or ()), config.batch_size, config.seed)
-        cadence = _cadence(config, order, mesh)
-        if progress.step >= cadence.last_step:
+        settings = settings.for_images(len(dataset.train or ()))
+        if progress.step >= settings.last_step:
             _log.info(
                 "%s is at step %d already: raise epochs or max_steps to go on.", run, progress.step
             )
             return
         hosts.barrier()  # Nothing in the folder changes until every host has found nothing wrong.
+        _announce(settings, state, dataset)
+        _log.info("Run: %s%s.", run, f", resuming from step {progress.step}" * (progress.step > 0))
+        loop = Loop(settings, about, dataset, state, progress, Pace(_advice(data, dataset, size)))
+
+        stop, journal = stack.enter_context(interrupts.deferred()), None
         if hosts.is_lead():
             write_description(run, about)
             for step in damaged:
                 checkpoints.set_aside(run, step)
-        _announce(recipe, dataset, mesh, run, progress)
-        _announce_validation(config, dataset)
-        schedule = Schedule(
-            config.optimizer.learning_rate, config.epochs, order.steps_per_epoch, **config.schedule
-        )
-        feed, pace = _feed(config, dataset, recipe, mesh), Pace(_advice(data, dataset, recipe))
-        loop = Loop(recipe, mesh, dataset, order, schedule, cadence, feed, pace, state, progress)
-
-        with interrupts.deferred() as stop:
-            if hosts.is_lead():
-                journal = Journal(run, progress.step, cadence.last_step, config.keep_checkpoints)
-                with contextlib.closing(journal):
-                    loop.run(stop, journal)
-            else:
-                loop.run(stop, None)
-            hosts.barrier()  # No process leaves before the checkpoint is whole.
-            _log.info("Saved step %d in %s.", progress.step, run)
-
-
-def _earlier_run(config: ConfigDict, run: Path) -> Description | None:
-    """The run whose layers this one has: itself on a resume, or the one that it fine-tunes."""
-    if checkpoints.saved_steps(run):
-        return read_description(run)
-    return read_description(weights.locate(config.init.run)[0]) if config.init.run else None
+            journal = Journal(run, progress.step, settings.last_step, settings.keep_checkpoints)
+        with contextlib.closing(journal) if journal else contextlib.nullcontext():
+            loop.run(stop, journal)
+        hosts.barrier()  # No process leaves before the checkpoint is whole.
+        _log.info("Saved step %d in %s.", progress.step, run)
 
 
 def _training_data(data: str | Path, size: int) -> Dataset:
@@ -110,72 +95,39 @@ def _training_data(data: str | Path, size: int) -> Dataset:
 
 
 def _open_run(
-    config: ConfigDict, dataset: Dataset, run: Path, mesh: Mesh
-) -> tuple[Description, Recipe, State, Progress, list[int]]:
+    settings: Settings, dataset: Dataset, run: Path, tx: optax.GradientTransformation, mesh: Mesh
+) -> tuple[Description, TrainState, Progress, list[int]]:
     """Only reads. The list is of the steps whose checkpoints are damaged."""
+    key = jax.random.key(settings.seed)
     if checkpoints.saved_steps(run):
-        about = describe.describe_resumed(config, dataset, read_description(run), run)
-        recipe = describe.recipe_of(config, about, mesh)
-        state, progress, damaged = start.restored_state(recipe, run)
-    else:
-        source, params, _ = (
-            weights.read_weights(config.init.run) if config.init.run else (None, None, 0)
-        )
-        if source:
-            _log.info("Fine-tuning: layers and preprocessing are that run's, not the config's.")
-        about = describe.describe_new(config, dataset, source)
-        recipe = describe.recipe_of(config, about, mesh)
-        state, progress, damaged = start.fresh_state(recipe, config.seed, params), Progress(), []
-    return about, recipe, shardings.place_weights(state, mesh), progress, damaged
+        about = describe_resumed(settings, dataset, read_description(run), run)
+        create = functools.partial(create_state, settings.model(about.architecture), tx, mesh)
+        return about, *saving.restore_state(jax.eval_shape(create, key), run)
+    source, params = None, None
+    if settings.init_run:
+        source, params, _ = weights.read_weights(settings.init_run)
+        del params[source.architecture.layer_names[-1]]
+        _log.info("Fine-tuning: layers and preprocessing are that run's, not the config's.")
+    about = describe_new(settings, dataset, source)
+    state = create_state(settings.model(about.architecture), tx, mesh, key, params)
+    return about, state, Progress(), []
 
 
-def _cadence(config: ConfigDict, order: EpochOrder, mesh: Mesh) -> Cadence:
-    steps = config.epochs * order.steps_per_epoch
-    automatic = 1 if platform_of(mesh) == "cpu" else min(_STEPS_PER_DISPATCH, config.log_every)
-    return Cadence(
-        min(steps, config.max_steps or steps),
-        order.steps_per_epoch,
-        config.log_every,
-        config.checkpoint_every,
-        60 * config.checkpoint_minutes,
-        config.steps_per_dispatch or automatic,
-    )
-
-
-def _feed(config: ConfigDict, dataset: Dataset, recipe: Recipe, mesh: Mesh) -> Feed:
-    framing = recipe.preprocessing.framing
-    fits = fits_on_device(mesh, len(dataset.train or ()) + len(dataset.validation), framing)
-    on_device = {"always": True, "never": False, "auto": fits}[config.data_on_device]
-    return Feed(mesh, config.batch_size, framing, config.input_threads, on_device)
-
-
-def _advice(data: str | Path, dataset: Dataset, recipe: Recipe) -> str:
+def _advice(data: str | Path, dataset: Dataset, size: int) -> str:
     if dataset.framing:
         return "The raw format of `alexnet prepare`, on a local disk, is the quickest to read."
-    size = recipe.preprocessing.framing.size
     command = f"alexnet prepare --data {shlex.quote(str(data))} --size {size}"
     return f"Resize once with `{command} --out DIR`, and carry on with --data DIR."
 
 
-def _announce(recipe: Recipe, dataset: Dataset, mesh: Mesh, run: Path, progress: Progress) -> None:
-    model = recipe.model
-    net, split = model.architecture, model.split
-    _log.info("Net: %s, %s parameters, in %s.", net.name, f"{net.parameter_count:,}", model.dtype)
-    _log.info(
-        "Mesh: %d x %d (data x model), %d %s device%s.",
-        *(split.data, split.model, mesh.size, platform_of(mesh), "s" * (mesh.size > 1)),
-    )
-    _log.info(
-        "Data: %d classes, %s training and %s validation images%s.",
-        len(dataset.classes),
-        f"{len(dataset.train or ()):,}",
-        f"{len(dataset.validation):,}",
-        " (no validation split, so about a tenth is held out)" * dataset.held_out,
-    )
-    _log.info("Run: %s%s.", run, f", resuming from step {progress.step}" * (progress.step > 0))
-
-
-def _announce_validation(config: ConfigDict, dataset: Dataset) -> None:
+def _announce(settings: Settings, state: TrainState, dataset: Dataset) -> None:
+    net, mesh = state.model.architecture, state.mesh
+    devices = f"{mesh.size} {jax.default_backend()} device{'s' * (mesh.size > 1)}"
+    images = f"{len(dataset.train or ()):,} training and {len(dataset.validation):,} validation"
+    held_out = " (no validation split, so about a tenth is held out)" * dataset.held_out
+    _log.info(f"Net: {net.name}, {net.parameter_count:,} parameters, in {state.model.dtype}.")
+    _log.info("Mesh: %d x %d (data x model), %s.", *mesh.devices.shape, devices)
+    _log.info("Data: %d classes, %s images%s.", len(dataset.classes), images, held_out)
     if dataset.barred_images:
         _log.info(
             "Left out of validation: %s images that this run or a parent is trained on.",
@@ -187,5 +139,5 @@ def _announce_validation(config: ConfigDict, dataset: Dataset) -> None:
             "%s, so the latest checkpoint is the one to be used%s.",
             "A test split steers nothing" if dataset.validates_on_test else few,
             ", and the rate will not drop (schedule.kind=cosine lowers it without validation)"
-            * (config.schedule.kind == "plateau"),
+            * (settings.schedule.kind == "plateau"),
         )

@@ -9,6 +9,8 @@ from PIL import Image
 import alexnet_jax
 from alexnet_jax import UserError
 from alexnet_jax.inference import net as net_module
+from alexnet_jax.run.description import Description
+from alexnet_jax.run.weights import write_run
 from tests import making
 from tests.making import call, relative_error
 
@@ -97,7 +99,7 @@ def test_evaluate_counts_every_image_once(other, photos, paths, capsys, monkeypa
     for data in (photos, photos / "val"):
         call("evaluate", "--checkpoint", other, "--data", data, "--json")
         (found,) = printed(capsys)
-        assert (found["images"], found["top1_error"], found["top5_error"]) == (9, wrong / 9, 0)
+        assert (found["images"], found["top1_error"]) == (9, wrong / 9)
     assert 0 < wrong < 9
 
 
@@ -112,7 +114,7 @@ def test_evaluate_labels_by_the_runs_classes_and_owns_up_to_unreadable_images(
     with pytest.raises(UserError, match="1 of 4 images could not be read"):
         call("evaluate", "--checkpoint", run, "--data", tmp_path, "--json")
     (found,) = printed(capsys)
-    assert (found["images"], found["top1_error"], found["top5_error"]) == (3, wrong, 0)
+    assert (found["images"], found["top1_error"]) == (3, wrong)
     assert "bad.jpg" in caplog.text
     (tmp_path / "owl").rename(tmp_path / "yak")
     with pytest.raises(UserError, match="classes that the run does not: yak"):
@@ -152,3 +154,15 @@ def test_feature_files_follow_paths_txt(run, net, photos, paths, tmp_path, monke
         assert relative_error(np.load(tmp_path / f"{layer}.npy"), expected) < 2e-5
     with pytest.raises(UserError, match="exists"):
         call(*command, paths[0])
+
+
+def test_top_five_error_counts_the_classes_that_five_guesses_miss(net, tmp_path):
+    classes = tuple("abcdefgh")
+    architecture = net.description.architecture.with_classes(8)
+    params = jax.tree.map(lambda w: np.zeros(w.shape, "float32"), architecture.weight_shapes())
+    params["fc8"]["bias"] -= np.arange(8)  # Always a, then b, and so on.
+    about = Description(architecture, classes, {}, net.description.preprocessing)
+    write_run(tmp_path / "run", about, params)
+    making.class_folders(tmp_path, [("val", 2)], dict.fromkeys(classes, (99, 99, 99)))
+    found = making.evaluate(tmp_path / "run", tmp_path / "val")[0]
+    assert (found["top1_error"], found["top5_error"]) == (7 / 8, 3 / 8)

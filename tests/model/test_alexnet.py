@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from alexnet_jax import AlexNet, Architecture
-from alexnet_jax.model.scores import score
-from alexnet_jax.ops import backends
+from alexnet_jax import AlexNet, Architecture, Conv, Dense, UserError
+from alexnet_jax.ops.backend import tuned_for
+from alexnet_jax.training.loss import metrics_of
 from tests.making import OPTIMISED, relative_error
 
 
@@ -67,15 +67,15 @@ def pytorch_gradients(params, images, ours):
     return jax.tree.map(lambda w: w.grad.numpy(), p)
 
 
-@pytest.mark.parametrize("ops", ["PLAIN", "CPU", "ACCELERATOR"])
-def test_every_layer_and_every_gradient_equal_pytorchs(ops):
+@pytest.mark.parametrize("backend", ["plain", "cpu", "gpu"])
+def test_every_layer_and_every_gradient_equal_pytorchs(backend):
     net = Architecture.from_table("paper", 7, width=0.25)
-    model = AlexNet(net, ops=getattr(backends, ops))
-    layers = [f"{name}_pre" for name in net.layer_names] + ["lrn1", "lrn2"]
+    model = AlexNet(net)
 
     def loss(params, images):
-        seen = model.apply({"params": params}, images, layers, method="features")
-        return score(jax.nn.log_softmax(seen["fc8_pre"]), jnp.arange(4)).loss, seen
+        x, seen = model.apply({"params": params}, images, method="convolutions")
+        logits, more = model.apply({"params": params}, x, method="fully_connected")
+        return 4 * metrics_of(logits, jnp.arange(4))["loss"], seen | more
 
     def draw(random, weight):
         deviation = (2 / np.prod(weight.shape[:-1] or 20)) ** 0.5
@@ -85,7 +85,7 @@ def test_every_layer_and_every_gradient_equal_pytorchs(ops):
     for random in map(np.random.default_rng, range(5)):
         params = jax.tree.map(functools.partial(draw, random), net.weight_shapes())
         images = np.float32(random.normal(0, 50, (4, 224, 224, 3)))
-        with jax.numpy_rank_promotion("raise"):
+        with jax.numpy_rank_promotion("raise"), tuned_for(backend):
             grads, seen = gradient(params, images)
         errors = jax.tree.map(relative_error, grads, pytorch_gradients(params, images, seen))
         assert max(jax.tree.leaves(errors)) < 2e-5, errors
@@ -104,18 +104,72 @@ def test_dropout_zeroes_half_and_scales_where_the_table_says(inverted, kept, at_
     np.testing.assert_array_equal(apply({"params": params}, images, False), at_test)
 
 
-@pytest.mark.parametrize("classes", [2, 5, 9])
-def test_scores_count_real_rows_only(classes):
-    random = np.random.default_rng(classes)
-    logs, labels = np.log(random.dirichlet(np.ones(classes), 50)), random.integers(-1, classes, 50)
-    real = [(row, label) for row, label in zip(logs, labels, strict=True) if label >= 0]
-    scores = score(jnp.float32(logs), jnp.int32(labels))
-    assert scores.images == len(real)
-    assert scores.loss == pytest.approx(-sum(row[label] for row, label in real), rel=1e-5)
-    assert scores.top1_wrong == sum(row.argmax() != label for row, label in real)
-    assert scores.top5_wrong == sum(label not in np.argsort(-row)[:5] for row, label in real)
+def test_init_draws_the_papers_weights_but_for_the_middle_layers():
+    net = Architecture.from_table("paper", 10, width=0.25, crop=64)
+    params = jax.jit(AlexNet(net).init)(jax.random.key(0), jnp.zeros((1, 64, 64, 3)))["params"]
+    layers = [jax.device_get(params[name]) for name in net.layer_names]
+    stds = [0.01, 0.01, 0.03, 0.03, 0.03, 0.01, 0.01, 0.01]
+    assert [layer["kernel"].std() for layer in layers] == pytest.approx(stds, rel=0.05)
+    assert [set(layer["bias"]) for layer in layers] == [{b} for b in (0, 1, 0, 1, 1, 1, 1, 0)]
 
 
-def test_a_net_that_cannot_tell_classes_apart_is_not_scored_as_right():
-    assert score(jnp.zeros((4, 4)), jnp.arange(4)).top1_wrong == 3
-    assert score(jnp.full((4, 4), jnp.nan), jnp.arange(4)).top1_wrong == 4
+def small(**fields):
+    convs = Conv("a", 16, 5, 2, stride=2, lrn=True, pool=True), Conv("b", 4, 3, 1, pool=True)
+    table = {"towers": 2, "convs": convs, "denses": (Dense("c", 6), Dense("head", 3)), "crop": 14}
+    return Architecture("small", **table | fields)
+
+
+def drawn(net, random):
+    def draw(weight):
+        return np.float32(random.normal(0, np.prod(weight.shape[:-1] or 9) ** -0.5, weight.shape))
+
+    return jax.tree.map(draw, net.weight_shapes())
+
+
+def test_a_tanh_net_follows_numpy():
+    net = small(convs=[Conv("a", 4, 2)], crop=3, activation="tanh")
+    random = np.random.default_rng(0)
+    p, images = drawn(net, random), random.normal(0, 1, (5, 3, 3, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(images, (2, 2), (1, 2))
+    x = np.tanh(np.einsum("nyxcij,ijck->nyxk", windows, p["a"]["kernel"]) + p["a"]["bias"])
+    x = np.tanh(x.reshape(5, -1) @ p["c"]["kernel"] + p["c"]["bias"])
+    expected = x @ p["head"]["kernel"] + p["head"]["bias"]
+    assert relative_error(jax.jit(AlexNet(net).apply)({"params": p}, images), expected) < 1e-5
+
+
+def test_every_transform_works_on_the_module_and_agrees_with_the_definitions():
+    net, random = small(), np.random.default_rng(0)
+    params, images = drawn(net, random), np.float32(random.normal(0, 30, (2, 14, 14, 3)))
+
+    def logits(scales, image):
+        return AlexNet(net).apply({"params": params}, scales * image[None])[0]
+
+    def transformed(scales, images):
+        return (
+            jax.jvp(lambda image: logits(scales, image), (images[0],), (images[1],))[1],
+            jax.hessian(lambda s: logits(s, images[0]).sum())(scales),  # LRN alone is curved.
+            jax.vmap(logits, (None, 0))(scales, images),
+            jax.grad(jax.remat(lambda image: logits(scales, image)[0]))(images[0]),
+        )
+
+    tuned = jax.jit(transformed)(jnp.ones(3), images)
+    with tuned_for("plain"):
+        plain = jax.jit(transformed)(jnp.ones(3), images)
+    errors = list(map(relative_error, tuned, jax.device_get(plain)))
+    assert min(errors) > 0 and max(errors) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"towers": 3}, "3 towers, which do not divide a's kernels"),
+        ({"denses": [Dense("pool1", 3)]}, "distinct names.*'pool1'"),
+        ({"denses": [Dense("../up", 3)]}, "distinct names.*'../up'"),
+        ({"denses": []}, "at least one tower, one Conv and one Dense"),
+        ({"crop": 8}, "nothing left after b"),
+        ({"convs": [Conv("a", 4, 3, stride=0)]}, "positive size and stride"),
+    ],
+)
+def test_a_table_that_cannot_work_says_why(fields, message):
+    with pytest.raises(UserError, match=message):
+        small(**fields)

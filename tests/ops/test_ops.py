@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from alexnet_jax.ops import conv, dense, lrn, pool, slices
+from alexnet_jax.ops import conv, dense, lrn, pool
 from tests.making import OPTIMISED, relative_error
 
 CASES = range(5)
@@ -14,7 +14,8 @@ CASES = range(5)
 def assert_same_value_and_gradient(tuned, plain, *arguments, tolerance=2e-5):
     def both(function):
         y, pull_back = jax.vjp(function, *arguments)
-        return y, *pull_back(jnp.cos(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
+        _, pushed = jax.jvp(function, arguments, tuple(map(jnp.cos, arguments)))
+        return y, pushed, *pull_back(jnp.cos(jnp.arange(y.size, dtype=y.dtype)).reshape(y.shape))
 
     with jax.default_matmul_precision("highest"):
         results = jax.jit(
@@ -30,23 +31,42 @@ def normal(random, *shape):
 
 
 def assert_cpu_conv_is_plain(x, kernel, stride, padding):
-    def tuned(x, kernel):
-        return conv.cpu_conv(x.transpose(1, 2, 0, 3), kernel, stride, padding).transpose(2, 0, 1, 3)
-
     assert_same_value_and_gradient(
-        tuned, lambda *a: conv.plain_conv(*a, stride, padding), x, kernel
+        lambda *a: conv.conv(*a, stride, padding),
+        lambda *a: conv.plain_conv(*a, stride, padding),
+        x,
+        kernel,
     )
 
 
 @pytest.mark.parametrize("seed", CASES)
-@pytest.mark.parametrize(("least", "most"), [(1, 8), (8, 20)], ids=["patches", "spectral"])
-def test_a_size_preserving_convolution_equals_the_plain_one(seed, least, most):
-    random = np.random.default_rng(seed)
-    (height, width), taps = random.integers(1, 28, 2), int(random.choice([3, 5, 7]))
-    images, inputs, outputs = random.integers((4, least, 1), (7, most, 12))
-    x = normal(random, images, height, width, inputs)
-    kernel = normal(random, taps, taps, inputs, outputs)
-    assert_cpu_conv_is_plain(x, kernel, 1, (taps // 2, taps // 2))
+@pytest.mark.parametrize(
+    ("least", "most", "batch"),
+    [(1, 8, 4), (8, 20, 1), (8, 20, 64)],
+    ids=["patches", "winograd", "spectral"],
+)
+def test_a_size_preserving_convolution_equals_the_plain_one(seed, least, most, batch):
+    random, size, towers = np.random.default_rng(seed), (3, 5, 7)[seed % 3], 1 + seed // 3 * 2
+    images, inputs, outputs = random.integers((batch, least, 1), (batch + 3, most, 12))
+    x = normal(random, images, *random.integers(1, 28, 2), towers * inputs)
+    kernel = normal(random, size, size, inputs, towers * outputs)
+    assert_cpu_conv_is_plain(x, kernel, 1, (size // 2, size // 2))
+
+
+@pytest.mark.parametrize(("images", "padding"), [(5, (0, 3)), (7, (2, 2))])
+def test_a_batch_that_is_cut_into_slices_keeps_every_image_in_its_place(images, padding):
+    random = np.random.default_rng(0)
+    x, kernel = normal(random, images, 200, 210, 3), normal(random, 11, 11, 3, 2)
+    assert_cpu_conv_is_plain(x, kernel, 4, padding)
+
+
+def test_each_tower_is_convolved_with_its_own_kernels_alone():
+    random = np.random.default_rng(0)
+    x, kernel = normal(random, 2, 4, 5, 6), normal(random, 3, 3, 2, 12)
+    windows = np.lib.stride_tricks.sliding_window_view(np.float64(x), (3, 3), (1, 2))
+    by_tower = windows.reshape(2, 2, 3, 3, 2, 3, 3), kernel.reshape(3, 3, 2, 3, 4)
+    expected = np.einsum("nyxtcij,ijctk->nyxtk", *by_tower).reshape(2, 2, 3, 12)
+    assert relative_error(conv.plain_conv(x, kernel, 1, (0, 0)), expected) < 1e-6
 
 
 @pytest.mark.parametrize("seed", CASES)
@@ -103,14 +123,9 @@ def test_pooling_sends_the_gradient_where_the_plain_one_does_even_in_a_tie(seed,
 
 
 @pytest.mark.parametrize("seed", CASES)
-def test_one_images_dense_product_equals_the_plain_one(seed):
+@pytest.mark.parametrize("images", [1, 3, 9])
+def test_a_dense_product_equals_the_plain_one(seed, images):
     random = np.random.default_rng(seed)
-    x = normal(random, 1, random.integers(9, 70))
+    x = normal(random, images, random.integers(9, 70))
     x[:, 1:] *= random.random(x.shape[1] - 1) < seed / 4
-    assert_same_value_and_gradient(dense.cpu_dense, jnp.matmul, x, normal(random, x.shape[1], 5))
-
-
-@pytest.mark.parametrize("images", [1, 5, 6])
-def test_slices_keep_every_image_in_its_place(images):
-    x = normal(np.random.default_rng(0), images, 200, 200, 2)
-    np.testing.assert_array_equal(slices.in_slices(jnp.abs, x), abs(x).transpose(1, 2, 0, 3))
+    assert_same_value_and_gradient(dense.dense, jnp.matmul, x, normal(random, x.shape[1], 5))

@@ -1,33 +1,33 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
-from alexnet_jax import load_config
-from alexnet_jax.data.dataset import Statistics
-from alexnet_jax.parallel.mesh import make_mesh
-from alexnet_jax.run.description import Description
-from alexnet_jax.training import describe, start
-from alexnet_jax.training.optimizer import Optimizer
+from alexnet_jax import paper_sgd
+from alexnet_jax.training.loss import metrics_of
 from alexnet_jax.training.schedule import Plateau, Schedule
 
 
 @pytest.mark.parametrize("released", [False, True])
 def test_the_update_follows_the_papers_equation_across_a_drop_of_the_rate(released):
     random = np.random.default_rng(0)
-    rule = Optimizer(decay_biases=not released, bias_rate=1.0 + released)
-    w = {"kernel": 30 * random.standard_normal(6), "bias": 30 * random.standard_normal(6)}
-    v = {name: np.zeros(6) for name in w}
-    params, memory = jax.tree.map(jnp.float32, ({"fc6": w}, {"velocity": {"fc6": v}}))
+    drop = optax.piecewise_constant_schedule(0.01, {3: 0.1})
+    rule = paper_sgd(drop, decay_biases=not released, bias_rate=1.0 + released)
+    w = {"kernel": 30 * random.standard_normal((1, 6)), "bias": 30 * random.standard_normal(6)}
+    v = dict.fromkeys(w, 0.0)
+    params = jax.tree.map(jnp.float32, {"fc6": w})
+    opt_state = rule.init(params)
     for rate in (0.01, 0.01, 0.01, 0.001, 0.001):
-        g = {name: 0.1 * random.standard_normal(6) for name in w}
+        g = {name: 0.1 * random.standard_normal(w[name].shape) for name in w}
         grads = {"fc6": jax.tree.map(jnp.float32, g)}
-        params, memory = rule.update(params, memory, grads, rate, towers=2)
+        updates, opt_state = rule.update(grads, opt_state, params)
+        params = optax.apply_updates(params, updates)
         for name in w:
             decay, own_rate = (0, 2 * rate) if released and name == "bias" else (0.0005, rate)
             v[name] = 0.9 * v[name] - decay * own_rate * w[name] - own_rate * g[name]
             w[name] = w[name] + v[name]
-            np.testing.assert_allclose(memory["velocity"]["fc6"][name], v[name], atol=1e-9)
+            np.testing.assert_allclose(updates["fc6"][name], v[name], atol=1e-9)
             np.testing.assert_allclose(params["fc6"][name], w[name], rtol=1e-6)
 
 
@@ -38,7 +38,8 @@ def test_muon_steps_along_each_towers_singular_vectors_and_leaves_other_layers_a
         for name, shape in shapes.items()
     }
     zero = jax.tree.map(np.zeros_like, grads)
-    moved, _ = Optimizer(muon_rate=2.0).update(zero, {"velocity": zero}, grads, 0.01, towers=2)
+    rule = paper_sgd(0.01, muon_rate=2.0, towers=2)
+    moved, _ = rule.update(grads, rule.init(zero), zero)
     np.testing.assert_allclose(moved["fc6"]["kernel"], -0.01 * grads["fc6"]["kernel"], rtol=1e-6)
     for tower in (slice(6), slice(6, 12)):
         u, _, vt = np.linalg.svd(grads["conv2"]["kernel"].reshape(72, 12)[:, tower], False)
@@ -64,11 +65,23 @@ def test_fixed_schedules_follow_the_epochs():
     assert [cosine.rate(s, Plateau()) for s in (0, 50, 100)] == pytest.approx([0.1, 0.5, 0])
 
 
-def test_weights_start_as_in_the_paper_but_for_the_middle_layers():
-    config = load_config("default", {"model.width": 0.25, "input.crop": 64})
-    about = Description(describe.architecture_of(config, 10), (), {}, None, Statistics(*[()] * 4))
-    params = start.fresh_state(describe.recipe_of(config, about, make_mesh(1, 1, 2, 128)), 0).params
-    layers = about.architecture.layer_names
-    stds = [0.01, 0.01, 0.03, 0.03, 0.03, 0.01, 0.01, 0.01]
-    assert [params[name]["kernel"].std() for name in layers] == pytest.approx(stds, rel=0.05)
-    assert [set(params[name]["bias"]) for name in layers] == [{b} for b in (0, 1, 0, 1, 1, 1, 1, 0)]
+@pytest.mark.parametrize(("classes", "smoothing"), [(2, 0.0), (9, 0.0), (9, 0.2)])
+def test_the_loss_and_errors_count_real_rows_only(classes, smoothing):
+    random = np.random.default_rng(classes)
+    logs, labels = np.log(random.dirichlet(np.ones(classes), 50)), random.integers(-1, classes, 50)
+    found = metrics_of(jnp.float32(logs + 3), jnp.int32(labels), smoothing)
+    logs, labels = logs[labels >= 0], labels[labels >= 0]
+    targets = (1 - smoothing) * np.eye(classes)[labels] + smoothing / classes
+    hits = np.argsort(-logs) == labels[:, None]
+    assert found["loss"] == pytest.approx(-(targets * logs).sum(1).mean(), rel=1e-5)
+    assert found["top1_error"] == pytest.approx(1 - hits[:, 0].mean())
+    assert found["top5_error"] == pytest.approx(1 - hits[:, :5].any(1).mean())
+
+
+def test_a_net_that_cannot_tell_classes_apart_is_not_scored_as_right():
+    assert metrics_of(jnp.zeros((4, 4)), jnp.arange(4))["top1_error"] == 0.75
+    assert metrics_of(jnp.full((4, 4), jnp.nan), jnp.arange(4))["top1_error"] == 1
+
+
+def test_a_label_past_the_last_class_is_not_taken_for_a_loss_of_zero():
+    assert np.isnan(metrics_of(jnp.zeros((2, 4)), jnp.array([0, 4]))["loss"])

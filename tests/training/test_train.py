@@ -78,6 +78,7 @@ def test_the_latest_few_and_the_best_are_kept(photos, tmp_path):
         "optimizer.learning_rate": 0.0,
         "epochs": 3,
         "checkpoint_minutes": 1e-9,
+        "steps_per_dispatch": 1,
         "keep_checkpoints": 2,
     }
     assert saved_steps(train(photos, tmp_path, changes)) == [4, 11, 12]
@@ -244,6 +245,5 @@ def test_waiting_on_input_is_pointed_out_once(monkeypatch, caplog):
         with meter.waiting():
             now[0] += 8
         now[0] += 2
-        meter.count(100)
-        assert meter.images_per_second() == 10
+        assert meter.images_per_second(100) == 10
     assert caplog.text.count("waits on input for 80% of its time. Run prepare.") == 1

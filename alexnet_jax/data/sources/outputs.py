@@ -8,7 +8,14 @@ from alexnet_jax import files
 
 _PAGE, _RUN, _FEATURES = "index.html", "run.json", "paths.txt"
 # One of these lies in each run, prepared set or folder of features, from its first moment.
-_MARKS = {files.LOCK, _RUN, "prepared.json", "preparing.json", _FEATURES, _FEATURES + files.PARTIAL}
+_MARKS = {
+    files.LOCK,
+    _RUN,
+    "prepared.json",
+    "preparing.json",
+    _FEATURES,
+    files.partial_of(Path(_FEATURES)).name,
+}
 
 
 def ours_among(names: Collection[str], folder: str | Path) -> list[str]:

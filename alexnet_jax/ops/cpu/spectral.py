@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 
 class _Transforms(NamedTuple):
@@ -85,18 +86,27 @@ def _transforms(height: int, width: int, taps: int) -> _Transforms:
     )
 
 
-def spectral_conv(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Convolves x [H, W, N, in] with kernel [taps, taps, in, out], for an odd number of taps."""
-    height, width, images, _ = x.shape
-    taps, _, inputs, outputs = kernel.shape
-    t = _transforms(height, width, taps)
+def transform_kernel(kernel: jax.Array, height: int, width: int, towers: int) -> jax.Array:
+    """[factors * towers, in, out], for images of this height and width."""
+    size, _, inputs, outputs = kernel.shape
+    w = kernel.reshape(size * size, inputs, towers, -1).swapaxes(1, 2)
+    w = jnp.matmul(_transforms(height, width, size).kernel, w.reshape(size * size, -1))
+    return w.reshape(-1, inputs, outputs // towers)
+
+
+def convolve(size: int, w: jax.Array, x: jax.Array) -> jax.Array:
+    """Equals `plain_conv` at stride 1, with the kernel of this odd size that `w` is the transform
+    of, and the padding that keeps the image's size."""
+    (images, height, width, channels), inputs, dtype = x.shape, w.shape[1], x.dtype
+    towers, t = channels // inputs, _transforms(height, width, size)
     groups, factors, _ = t.across.shape
 
     # With the pixels outermost, every stage is a matrix product over contiguous memory.
+    x = x.reshape(images, height, width, towers, inputs).transpose(1, 2, 3, 0, 4)
     x = jnp.matmul(t.down, x.reshape(height, -1))
     x = jnp.matmul(t.across, x.reshape(groups, 2 * width, -1))
-    w = jnp.matmul(t.kernel, kernel.reshape(taps * taps, -1))
-    y = x.reshape(-1, images, inputs) @ w.reshape(-1, inputs, outputs)
+    y = x.reshape(-1, images, inputs) @ w
     y = jnp.matmul(t.back_across, y.reshape(groups, factors, -1))
     y = jnp.matmul(t.back_down, y.reshape(2 * groups, -1))
-    return y.reshape(height, width, images, outputs)
+    y = y.reshape(height, width, towers, images, -1).transpose(3, 0, 1, 2, 4)
+    return lax.collapse(y, 3).astype(dtype)

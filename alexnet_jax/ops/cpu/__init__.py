@@ -1,0 +1,1 @@
+"""Algorithms that give the plain definitions' values sooner on a CPU."""

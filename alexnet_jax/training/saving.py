@@ -1,0 +1,74 @@
+"""A `TrainState` to and from a checkpoint's whole arrays, whatever its optimizer and mesh."""
+
+import collections
+import logging
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.random import wrap_key_data
+from jax.tree_util import GetAttrKey, keystr
+
+from alexnet_jax.errors import UserError
+from alexnet_jax.parallel.shardings import fetch, place, shardings_like
+from alexnet_jax.run import checkpoints
+from alexnet_jax.training.progress import Progress
+from alexnet_jax.training.step import TrainState
+
+_log = logging.getLogger(__name__)
+
+
+def fetch_items(state: TrainState) -> dict[str, Any]:
+    """What a checkpoint holds. All hosts must call it."""
+    return jax.tree.map(lambda array: fetch(_numbers(array)), _items(state))
+
+
+def restore_state(shapes: TrainState, run: Path) -> tuple[TrainState, Progress, list[int]]:
+    """The newest checkpoint that is intact, and the steps of the damaged ones after it."""
+    damaged: list[int] = []
+    wanted = jax.eval_shape(lambda state: jax.tree.map(_numbers, _items(state)), shapes)
+    for step in reversed(checkpoints.saved_steps(run)):
+        try:
+            items = {item: checkpoints.restore(run, step, item, wanted[item]) for item in wanted}
+            progress = Progress.from_json(checkpoints.read_progress(run, step))
+            return _placed(items, step, shapes), progress, damaged
+        except checkpoints.DamagedCheckpoint as error:
+            _log.warning("%s.", error)
+            damaged.append(step)
+    raise UserError(f"cannot resume {run}: all of its checkpoints are damaged")
+
+
+def _items(state: Any) -> dict[str, Any]:
+    optimizer = unflatten_dict(_named(state.opt_state.inner_state), sep="/")
+    return {"params": state.params} | ({"optimizer": optimizer} if optimizer else {})
+
+
+def _named(opt_state: Any) -> dict[str, Any]:
+    """Each array by its innermost field, as in "mu/conv1/kernel", which outlasts changes to the
+    wrappers around it. A momentum is the paper's "velocity", and repeated names are numbered."""
+    named, counts = {}, collections.Counter[str]()
+    for path, leaf in jax.tree.leaves_with_path(opt_state):
+        start = max(i for i, key in enumerate(path) if isinstance(key, GetAttrKey))
+        field, *rest = keystr(path[start:], simple=True, separator="/").split("/")
+        counts[name := "/".join(["velocity" if field == "trace" else field, *rest])] += 1
+        named[name if counts[name] == 1 else f"{counts[name]}/{name}"] = leaf
+    return named
+
+
+def _placed(items: dict[str, Any], step: int, shapes: Any) -> TrainState:
+    saved, inner = flatten_dict(items.get("optimizer", {}), sep="/"), shapes.opt_state.inner_state
+    inner = jax.tree.unflatten(jax.tree.structure(inner), [saved[name] for name in _named(inner)])
+    rate, count = {"learning_rate": np.zeros((), np.float32)}, np.array(step, np.int32)
+    opt_state = shapes.opt_state._replace(count=count, hyperparams=rate, inner_state=inner)
+    state = shapes.replace(step=count, params=items["params"], opt_state=opt_state)
+    state = jax.tree.map(place, state, shardings_like(state.params, state, state.mesh))
+    return jax.tree.map(
+        lambda x, like: x if x.dtype == like.dtype else wrap_key_data(x), state, shapes
+    )
+
+
+def _numbers(x: jax.Array) -> jax.Array:
+    """An optimizer that adds noise keeps a random key, which is saved as its numbers."""
+    return jax.random.key_data(x) if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else x
