@@ -35,6 +35,10 @@ def bytes_sent(
         towers = gather(batch_size // data * before, model)
         if isinstance(layer, Conv):
             sent |= {f"into {layer.name}": towers} if layer.cross_connected else {}
+            if layer.lrn and net.lrn_reach and model > 1:
+                side = (shapes.output if layer.pool_first else shapes.before_pool)[0]
+                edge = batch_size // data * side**2 * net.lrn_reach * itemsize
+                sent[f"across {layer.name}'s LRN"] = 2 * min(2, model - 1) * edge
         else:
             if layer == net.denses[0]:
                 sent[f"into {layer.name}"] = towers + gather(batch_size * before, data)

@@ -1,8 +1,8 @@
 """The network (paper §3), written for one device of the mesh.
 
 Under `jax.shard_map` every array here is one device's block: its own images, its own tower's
-channels, its own units of a fully connected layer. Devices meet only at the `all_gather` calls.
-With no mesh those do nothing, and this is an ordinary Flax module.
+channels, its own units of a fully connected layer. In the paper's net, devices meet only at the
+`all_gather` calls. With no mesh those do nothing, and this is an ordinary Flax module.
 """
 
 from typing import Any
@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from alexnet_jax.model.initializer import Initializer
-from alexnet_jax.model.layers import LocalResponseNorm, ShardedDense, TowerConv
+from alexnet_jax.model.layers import LocalResponseNorm, MaxPool, ShardedDense, TowerConv
 from alexnet_jax.model.tables import ACTIVATIONS, PRE, Architecture
-from alexnet_jax.ops.pool import max_pool
 from alexnet_jax.parallel.axes import DATA, MODEL, all_gather, unit_axes
 
 Params = dict[str, dict[str, Any]]  # {"conv1": {"kernel": ..., "bias": ...}, ...}
@@ -48,10 +47,9 @@ class AlexNet(nn.Module):
                 x = all_gather(x, MODEL, -1)  # §3.2: the towers meet.
             x = seen[layer.name + PRE] = TowerConv(net, layer, self.initializer, name=layer.name)(x)
             x = seen[layer.name] = ACTIVATIONS[net.activation](x)  # §3.1
-            if layer.lrn:
-                x = seen[f"lrn{number}"] = LocalResponseNorm(net)(x)  # §3.3
-            if layer.pool:
-                x = seen[f"pool{number}"] = max_pool(x, net.pool_window)  # §3.4
+            for stage in layer.stages:  # LRN (§3.3), then pooling (§3.4), where the table has them.
+                module = LocalResponseNorm(net) if stage == "lrn" else MaxPool(net, layer)
+                x = seen[f"{stage}{number}"] = module(x)
         return x, seen
 
     @nn.compact

@@ -2,13 +2,15 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from alexnet_jax.model.initializer import Initializer
 from alexnet_jax.model.tables import Architecture, Conv, Dense
 from alexnet_jax.ops.conv import conv
 from alexnet_jax.ops.dense import dense
 from alexnet_jax.ops.lrn import lrn
-from alexnet_jax.parallel.axes import MODEL, device_count, unit_axes
+from alexnet_jax.ops.pool import max_pool
+from alexnet_jax.parallel.axes import MODEL, device_count, unit_axes, with_halo
 
 
 class TowerConv(nn.Module):
@@ -29,12 +31,27 @@ class TowerConv(nn.Module):
 
 
 class LocalResponseNorm(nn.Module):
-    """§3.3, within each of this device's towers."""
+    """§3.3, within each of this device's towers; or across them, as Caffe has it."""
 
     net: Architecture
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return lrn(x, self.net.lrn, towers=self.net.towers // device_count(MODEL))
+        if not (reach := self.net.lrn_reach):
+            return lrn(x, self.net.lrn, towers=self.net.towers // device_count(MODEL))
+        wider, own = with_halo(x, MODEL, reach)
+        return lrn(wider, self.net.lrn)[..., own]
+
+
+class MaxPool(nn.Module):
+    """§3.4. Padding never wins a window."""
+
+    net: Architecture
+    layer: Conv
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if any(sides := self.layer.pool_padding):
+            x = jnp.pad(x, ((0, 0), sides, sides, (0, 0)), constant_values=-jnp.inf)
+        return max_pool(x, self.net.pool_window)
 
 
 class ShardedDense(nn.Module):

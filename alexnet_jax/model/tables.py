@@ -30,9 +30,19 @@ class Conv:
     cross_connected: bool = False  # Reads every tower, not just its own.
     lrn: bool = False
     pool: bool = False
+    pool_padding: tuple[int, int] = (0, 0)  # Caffe keeps a last window that hangs over the edge.
+    pool_first: bool = False  # CaffeNet pools before its LRN.
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "padding", tuple(np.broadcast_to(self.padding, 2).tolist()))
+        for field in ("padding", "pool_padding"):
+            pair = tuple(np.broadcast_to(getattr(self, field), 2).tolist())
+            object.__setattr__(self, field, pair)
+
+    @property
+    def stages(self) -> list[str]:
+        """What follows the activation, in order."""
+        stages = ["lrn"] * self.lrn + ["pool"] * self.pool
+        return stages[::-1] if self.pool_first else stages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +79,7 @@ class Architecture:
     # The paper (§4.2) scales a layer's inputs down at test time; later libraries scale them up in
     # training instead, which makes the same rate take far larger steps.
     inverted_dropout: bool = False
+    lrn_across_towers: bool = False  # As in Caffe. The paper's stops at a tower's edge.
 
     def __post_init__(self) -> None:
         for field in ("convs", "denses"):  # A list could not be hashed, which `jax.jit` needs.
@@ -88,6 +99,10 @@ class Architecture:
         for conv in self.convs:
             if min(conv.size, conv.stride, min(conv.padding) + 1) < 1:
                 yield f"needs a positive size and stride, and no negative padding, in {conv.name}"
+            if not all(0 <= side < self.pool_window for side in conv.pool_padding):
+                yield f"needs a pool_padding from 0 to less than the window, in {conv.name}"
+            if conv.lrn and self.lrn_reach * self.towers > conv.kernels:
+                yield f"has an LRN that reaches past the next tower, in {conv.name}"
             if conv.kernels % self.towers:
                 yield f"has {self.towers} towers, which do not divide {conv.name}'s kernels"
         for layer, _, _, output in self.shapes():
@@ -150,8 +165,13 @@ class Architecture:
         """Every activation that can be read, in order. LRN and pooling go by number."""
         names = []
         for number, conv in enumerate(self.convs, 1):
-            names += [conv.name] + [f"lrn{number}"] * conv.lrn + [f"pool{number}"] * conv.pool
+            names += [conv.name] + [f"{stage}{number}" for stage in conv.stages]
         return names + [dense.name for dense in self.denses]
+
+    @property
+    def lrn_reach(self) -> int:
+        """How many of a neighbouring tower's channels LRN reads."""
+        return self.lrn.n // 2 if self.lrn_across_towers and self.towers > 1 else 0
 
     def channels_read(self, conv: Conv) -> int:
         """By each of the layer's kernels: the image's, its own tower's or every tower's."""
@@ -167,7 +187,8 @@ class Architecture:
         side = self.crop
         for conv in self.convs:
             full = (side + sum(conv.padding) - conv.size) // conv.stride + 1
-            side = pooled_size(full, self.pool_window) if conv.pool else full
+            pooled = pooled_size(full + sum(conv.pool_padding), self.pool_window)
+            side = pooled if conv.pool else full
             kernel = (conv.size, conv.size, self.channels_read(conv), conv.kernels)
             yield Shapes(conv, kernel, (full, full, conv.kernels), (side, side, conv.kernels))
         inputs = side * side * self.convs[-1].kernels

@@ -1,4 +1,4 @@
-"""The mesh's two axes, and the one collective that the model calls along them.
+"""The mesh's two axes, and the collectives that the model calls along them.
 
 Inside `jax.shard_map` an array is one device's block of the whole. Outside it there is one device,
 which holds everything, so the same model also runs with no mesh at all.
@@ -39,3 +39,13 @@ def all_gather(x: jax.Array, axes: Axes, dimension: int) -> jax.Array:
         return x
     # With tiled=True, XLA would lay the layers on either side out with `dimension` outermost.
     return jnp.concatenate(jnp.unstack(lax.all_gather(x, axes)), dimension)
+
+
+def with_halo(x: jax.Array, axis: str, reach: int) -> tuple[jax.Array, slice]:
+    """x between the `reach` nearest channels of the devices on either side, and where in that it
+    lies. The first and last devices get zeros for the neighbour that they lack."""
+    if not (upwards := [(i, i + 1) for i in range(device_count(axis) - 1)]):
+        return x, slice(None)
+    before = lax.ppermute(x[..., -reach:], axis, upwards)
+    after = lax.ppermute(x[..., :reach], axis, [pair[::-1] for pair in upwards])
+    return jnp.concatenate([before, x, after], -1), slice(reach, -reach)
