@@ -21,6 +21,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "data_on_device": ("auto", "always", "never"),
     "model.activation": ("relu", "tanh"),
     "model.pool_window": (2, 3),
+    "input.fit": ("crop", "pad", "stretch"),
     "init.scheme": ("paper", "he"),
     "schedule.kind": ("plateau", "steps", "cosine"),
 }

@@ -1,6 +1,7 @@
 """The network and recipe of Krizhevsky, Sutskever and Hinton (2012), and every field there is.
 
-One value differs from the paper's text: see `init.middle_std`.
+One value differs from the paper's text: see `init.middle_std`. With fewer classes than the
+paper had, so does the biases' start: see `init.bias_classes`.
 """
 
 from ml_collections import ConfigDict, FieldReference
@@ -45,6 +46,8 @@ def get_config() -> ConfigDict:
     config.input = ConfigDict()  # §2
     config.input.size = 256
     config.input.crop = 224
+    # "crop" keeps the central square. "pad" and "stretch" fit the whole picture into `crop` pixels.
+    config.input.fit = "crop"
     config.input.scale = False  # Whether to divide by the training set's deviation.
 
     config.augment = augment = ConfigDict()  # §4.1
@@ -61,6 +64,9 @@ def get_config() -> ConfigDict:
     # get going; 0.03 is what the authors' released configuration uses.
     init.middle_std = 0.03
     init.bias = 1.0  # For conv2, conv4, conv5, fc6 and fc7. The others start at 0.
+    # With fewer classes than this, `bias` is scaled by sqrt(classes / this). 0: never. With few
+    # classes, biases of 1 make the first steps so violent that the net can die.
+    init.bias_classes = 1000
     init.run = ""  # Fine-tune this run: its layers, weights and preprocessing; a new last layer.
     init.freeze = ""  # With init.run: train only the layers after this one.
 

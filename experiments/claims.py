@@ -14,6 +14,7 @@ SMALL = {
     "input.crop": 96,
     "init.std": 0.02,
     "init.middle_std": 0.06,
+    "init.bias_classes": 0,  # The paper's biases of 1, which the warm-up makes safe.
     "epochs": 24,
     "schedule.kind": "cosine",
     "schedule.warmup": 0.05,

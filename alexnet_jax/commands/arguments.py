@@ -94,6 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", required=True, type=Path, metavar="DIR")
     sub.add_argument("--format", choices=("raw", "jpeg"), help="default: raw up to 8 GiB")
     sub.add_argument("--size", type=_positive, default=256, help="in pixels; default: 256")
+    sub.add_argument(
+        "--fit", choices=("crop", "pad", "stretch"), default="crop", help="as config.input.fit"
+    )
 
     sub = command("evaluate", "Print the error on images that the run was not trained on.")
     restoring(sub, several=True)

@@ -16,6 +16,6 @@ def run(args: argparse.Namespace) -> int:
     if args.size > _MAX_SIZE:
         raise UserError(f"--size must be at most {_MAX_SIZE}")
     dataset = open_dataset(args.data, args.size)
-    prepare(dataset, args.out, args.size, args.format)
+    prepare(dataset, args.out, args.size, args.format, args.fit)
     _log.info("Ready: train with --data %s", args.out)
     return 0

@@ -9,9 +9,11 @@ import numpy as np
 from jax import lax
 
 from alexnet_jax.data.dataset import Statistics
+from alexnet_jax.data.images.geometry import PAD
 from alexnet_jax.data.preprocessing import Preprocessing
 
 _MOST_STRETCH = 0.15  # With zoom, of one side of a crop.
+_MOST_SHRINK = 0.2  # Of a whole picture.
 
 
 class Draws(NamedTuple):
@@ -42,7 +44,13 @@ class Augmentation:
     zoom: float = 0.0
 
     def draw(
-        self, key: jax.Array, images: int, size: int, crop: int, statistics: Statistics
+        self,
+        key: jax.Array,
+        images: int,
+        size: int,
+        crop: int,
+        statistics: Statistics,
+        fit: str = "crop",
     ) -> Draws:
         """For a whole batch of images, each `size` pixels a side."""
         slack = size - crop
@@ -54,11 +62,14 @@ class Augmentation:
             jax.random.bernoulli(flip_key, 0.5 * self.flip, (images,)),
             lighting(alphas, statistics, self.lighting_power),
         )
-        if not (self.crop and self.zoom):
+        zoom = self.zoom if fit == "crop" else _MOST_SHRINK
+        if not (self.crop and zoom):
             return draws
         scale, stretch, place = jax.random.uniform(corner_key, (3, images, 2))
-        shares = (1 - self.zoom * scale[:, :1]) * (1 + _MOST_STRETCH * (2 * stretch - 1))
-        sides = size * jnp.clip(shares, 1 - self.zoom, 1)
+        shares = (1 - zoom * scale[:, :1]) * (1 + _MOST_STRETCH * (2 * stretch - 1))
+        shares = jnp.clip(shares, 1 - zoom, 1)
+        # A whole picture is shrunk and moved about within the crop, so that no edge is ever lost.
+        sides = size * shares if fit == "crop" else size / shares
         return draws._replace(corner=place * (size - sides), sides=sides)
 
 
@@ -77,8 +88,9 @@ def augment(images: jax.Array, draws: Draws, crop: int, preprocessing: Preproces
 
     def resize(image: jax.Array, corner: jax.Array, sides: jax.Array) -> jax.Array:
         planes, scale = jnp.moveaxis(image, 2, 0).astype(jnp.float32), crop / sides
-        planes = jax.image.scale_and_translate(
-            planes, (3, crop, crop), (1, 2), scale, -corner * scale, "linear"
+        around = 0 if preprocessing.framing.fit == "crop" else PAD
+        planes = around + jax.image.scale_and_translate(
+            planes - around, (3, crop, crop), (1, 2), scale, -corner * scale, "linear"
         )
         return jnp.moveaxis(planes, 0, 2).reshape(crop, -1)
 

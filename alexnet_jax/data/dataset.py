@@ -225,7 +225,11 @@ class Dataset:
         return images >= FEWEST_TO_STEER and not self.validates_on_test
 
     def check_suits(self, framing: Framing) -> None:
-        """Refuses prepared data whose deep pixels were scaled otherwise than a run scales them."""
+        """Refuses prepared data whose pictures were made otherwise than a run makes them."""
+        if self.framing and (fit := self.framing.fit) != framing.fit:
+            raise UserError(
+                f"this data was prepared with --fit {fit}, not {framing.fit}: use its source"
+            )
         if self.framing and not self.framing.scales_like(framing):
             raise UserError(
                 "this data was prepared with another bit depth than the run reads: use its source"

@@ -20,11 +20,16 @@ def _sample(examples: Examples) -> np.ndarray:
 
 def fit_framing(framing: Framing, dataset: Dataset) -> Framing:
     """With the set's own bit depth, if it has one. Prepared data knows how it was read."""
+    if dataset.framing and framing.fit == "crop":
+        framing = dataclasses.replace(framing, fit=dataset.framing.fit)
     if dataset.framing and dataset.framing.legacy:
-        return dataclasses.replace(framing, levels=None, legacy=True)
-    first = next(filter(None, dataset.given))
-    levels = dataset.framing.levels if dataset.framing else find_levels(first)
-    return dataclasses.replace(framing, levels=levels or framing.levels, legacy=False)
+        framing = dataclasses.replace(framing, levels=None, legacy=True)
+    else:
+        first = next(filter(None, dataset.given))
+        levels = dataset.framing.levels if dataset.framing else find_levels(first)
+        framing = dataclasses.replace(framing, levels=levels or framing.levels, legacy=False)
+    dataset.check_suits(framing)
+    return framing
 
 
 def find_levels(examples: Examples) -> Levels | None:

@@ -8,7 +8,7 @@ from alexnet_jax.run.description import Description
 def metadata(description: Description) -> dict[str, str]:
     """Each value is JSON. `mean` and `std` are for RGB on a scale of 0 to 255."""
     preprocessing = description.preprocessing
-    steps = {
+    steps: dict[str, object] = {
         "size": preprocessing.framing.size,
         "crop": description.architecture.crop,
         "mean": preprocessing.mean,
@@ -16,5 +16,7 @@ def metadata(description: Description) -> dict[str, str]:
     }
     if preprocessing.framing.levels:
         steps["levels"] = preprocessing.framing.levels
+    if preprocessing.framing.fit != "crop":
+        steps["fit"] = preprocessing.framing.fit
     parts = {"classes": description.classes, "names": description.names, "preprocessing": steps}
     return {key: json.dumps(value) for key, value in parts.items()}

@@ -17,14 +17,18 @@ _log = logging.getLogger(__name__)
 
 # A run cannot go on with other values of these: they say what its weights and its steps mean.
 _FIXED = ("seed", "batch_size", "model.", "input.", "init.freeze", "optimizer.name")
-_IN_VERSION_1 = {"model.towers": 0, "optimizer.name": "paper"}
+_IN_VERSION_1 = {"model.towers": 0, "optimizer.name": "paper", "input.fit": "crop"}
 
 
 def describe_new(settings: Settings, dataset: Dataset, source: Description | None) -> Description:
-    """A fine-tuned run takes its layers and preprocessing, but for bit depth, from `source`."""
+    """A fine-tuned run has the layers and preprocessing of `source`, but for bit depth and fit."""
     assert dataset.train
+    net = (source or settings).architecture.with_classes(len(dataset.classes))
     framing = source.preprocessing.framing if source else Framing(settings.input_size)
+    if settings.input_fit != "crop":  # Which leaves it to the source, or to prepared data.
+        framing = dataclasses.replace(framing, fit=settings.input_fit)
     framing = fit_framing(framing, dataset)
+    framing = framing.fitted(framing.fit, net.crop)
     statistics = dataset.statistics or compute_statistics(dataset.train, framing)
     if source:
         preprocessing = dataclasses.replace(source.preprocessing, framing=framing)
@@ -32,7 +36,7 @@ def describe_new(settings: Settings, dataset: Dataset, source: Description | Non
         std = tuple(max(255 * std, 1.0) if settings.input_scale else 1.0 for std in statistics.std)
         preprocessing = Preprocessing(framing, tuple(255 * mean for mean in statistics.mean), std)
     return Description(
-        (source or settings).architecture.with_classes(len(dataset.classes)),
+        net,
         dataset.classes,
         dict(dataset.names),
         preprocessing,
@@ -72,6 +76,7 @@ def describe_resumed(
         raise refusal(
             "the data set has changed since it began (images added, removed, renamed or edited)"
         )
+    dataset.check_suits(before.preprocessing.framing)
     if changes:
         _log.info("Changed since the run began: %s.", "; ".join(changes.values()))
     history = before.history.after_training_on(dataset.split_by(before.holding_out))

@@ -64,7 +64,12 @@ class Dispatch:
         about, crop = self.about, self.about.architecture.crop
         assert about.statistics
         draws = self.settings.augmentation.draw(
-            key, len(images), images.shape[1], crop, about.statistics
+            key,
+            len(images),
+            images.shape[1],
+            crop,
+            about.statistics,
+            about.preprocessing.framing.fit,
         )
         return jax.shard_map(
             lambda images, draws: augment(images, draws, crop, about.preprocessing),

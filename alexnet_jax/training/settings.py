@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -36,9 +37,11 @@ class Settings:
     mesh: tuple[int, int]  # (model, data)
     architecture: Architecture  # With one class, until the data is known.
     input_size: int
+    input_fit: str
     input_scale: bool
     augmentation: Augmentation
     initializer: Initializer
+    init_bias_classes: int
     init_run: str
     init_freeze: str
     optimizer: Optimizer
@@ -75,7 +78,9 @@ class Settings:
     def model(self, architecture: Architecture) -> AlexNet:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         dtype = automatic if self.precision == "auto" else self.precision
-        return AlexNet(architecture, dtype, self.initializer)
+        share = architecture.classes / max(architecture.classes, self.init_bias_classes)
+        bias = self.initializer.bias * math.sqrt(share)
+        return AlexNet(architecture, dtype, replace(self.initializer, bias=bias))
 
     def frozen_layers(self, architecture: Architecture) -> list[str]:
         layers, last = architecture.layer_names[:-1], self.init_freeze

@@ -124,7 +124,10 @@ def _announce(settings: Settings, state: TrainState, dataset: Dataset) -> None:
     net, mesh = state.model.architecture, state.mesh
     devices = f"{mesh.size} {jax.default_backend()} device{'s' * (mesh.size > 1)}"
     images = f"{len(dataset.train or ()):,} training and {len(dataset.validation):,} validation"
-    held_out = " (no validation split, so about a tenth is held out)" * dataset.held_out
+    held_out = (
+        " (no validation split: each image has one chance in ten of being held out)"
+        * dataset.held_out
+    )
     _log.info(f"Net: {net.name}, {net.parameter_count:,} parameters, in {state.model.dtype}.")
     _log.info("Mesh: %d x %d (data x model), %s.", *mesh.devices.shape, devices)
     _log.info("Data: %d classes, %s images%s.", len(dataset.classes), images, held_out)

@@ -26,23 +26,30 @@ class Framing:
     """How a picture becomes a square of 8-bit pixels.
 
     Attributes:
-        size: The short side is scaled to this, and the central square kept (paper §2).
+        size: The square's side.
         resize: "fast", or "torchvision" to match that library's Resize and CenterCrop exactly.
         levels: Black and white in the training set's files of more than 8 bits that declare
             none, such as (0, 4095). None where it has no such file: then all 16 bits count.
         legacy: Ignore colour profiles and what PNG and TIFF files declare, and show all clear
             pixels as white. Runs of version 0.1.0 learnt from pictures that were read so.
+        fit: "crop" scales the short side to `size` and keeps the central square (paper §2). "pad"
+            scales the long side and fills the rest with grey. "stretch" scales each side.
     """
 
     size: int = 256
     resize: str = "fast"
     levels: Levels | None = None
     legacy: bool = False
+    fit: str = "crop"
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Framing":
         levels = fields.get("levels")
         return cls(**{"legacy": True, **fields, "levels": levels and tuple(levels)})
+
+    def fitted(self, fit: str, crop: int) -> "Framing":
+        """For a net that reads `crop` pixels. A whole picture gets no margin for it to cut off."""
+        return dataclasses.replace(self, fit=fit, size=self.size if fit == "crop" else crop)
 
     def scales_like(self, other: "Framing") -> bool:
         """Whether the two agree on deep pixels. One that met none has no view."""
@@ -79,7 +86,7 @@ def is_image(path: str | Path) -> bool:
 def decode(picture: Picture, framing: Framing) -> np.ndarray:
     """Returns uint8 [size, size, 3] from a file's bytes, a Pillow image or uint8 [H, W, 3]."""
     if isinstance(picture, np.ndarray):
-        return _framed(picture, framing)
+        return _filled(_scaled(picture, framing), framing)
     with _as_unreadable():
         image, content, tags = _open(picture)
         profile = image.info.get("icc_profile") if image else tags.get(Tag.InterColorProfile)
@@ -89,11 +96,11 @@ def decode(picture: Picture, framing: Framing) -> np.ndarray:
             pixels = _any_picture(image, content, tags, profile, framing)
         if image and not tags:  # A TIFF is turned by whichever library reads it.
             pixels = geometry.upright(pixels, image.getexif().get(Tag.Orientation))
-        square = _framed(pixels, framing)
-        if not profile:
-            return square
-        grey = not image or Image.getmodebase(image.mode) == "L"
-        return colour.to_srgb(square, profile, grey)  # Last, when there are fewest pixels.
+        pixels = _scaled(pixels, framing)
+        if profile:  # Now, when there are fewest pixels.
+            grey = not image or Image.getmodebase(image.mode) == "L"
+            pixels = colour.to_srgb(pixels, profile, grey)
+        return _filled(pixels, framing)
 
 
 def levels_used(picture: Picture) -> Levels | None:
@@ -169,9 +176,17 @@ def _any_picture(
     return colour.to_rgb(image, profile, background, shrink)
 
 
-def _framed(pixels: np.ndarray, framing: Framing) -> np.ndarray:
+def _scaled(pixels: np.ndarray, framing: Framing) -> np.ndarray:
     if pixels.shape[:2] == (framing.size, framing.size):
         return pixels
+    if framing.fit == "pad":
+        return geometry.within(pixels, framing.size)
+    if framing.fit == "stretch":
+        return geometry.resized(pixels, framing.size, framing.size)
     if framing.resize == "torchvision":
         return geometry.square_like_torchvision(pixels, framing.size)
     return geometry.square(pixels, framing.size)
+
+
+def _filled(pixels: np.ndarray, framing: Framing) -> np.ndarray:
+    return geometry.padded(pixels, framing.size) if framing.fit == "pad" else pixels

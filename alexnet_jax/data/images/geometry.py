@@ -1,9 +1,10 @@
-"""Turning a picture upright, scaling its short side, and keeping the central square (paper §2)."""
+"""Turning a picture upright, and making a square of it (paper §2)."""
 
 import cv2
 import numpy as np
 from PIL import Image
 
+PAD = 128  # Grey, which is near any set's mean and so near an input of zero.
 _MAX_ASPECT = 64
 
 
@@ -20,12 +21,31 @@ def square(pixels: np.ndarray, size: int) -> np.ndarray:
     height, width, _ = pixels.shape
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
-    square = pixels[top : top + side, left : left + side]
-    if side <= 1.25 * size:  # Here a bilinear filter spans as much as an area filter.
-        return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
-    if side < 2 * size:  # The area filter is quick only at a whole ratio.
-        square = cv2.resize(square, (2 * size, 2 * size), interpolation=cv2.INTER_LINEAR)
-    return np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA))
+    return resized(pixels[top : top + side, left : left + side], size, size)
+
+
+def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    shrink = pixels.shape[0] / height, pixels.shape[1] / width
+    if max(shrink) <= 1.25:  # Here a bilinear filter spans as much as an area filter.
+        return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR))
+    if min(shrink) < 2:  # The area filter is quick only at a whole ratio, and cannot enlarge.
+        if max(shrink) > 2:  # One side at a time, so that a long strip does not become vast.
+            sides = min(2 * width, pixels.shape[1]), min(2 * height, pixels.shape[0])
+            pixels = cv2.resize(pixels, sides, interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(pixels, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA))
+
+
+def within(pixels: np.ndarray, size: int) -> np.ndarray:
+    """With its long side scaled to `size`."""
+    sides = pixels.shape[:2]
+    return resized(pixels, *(max(1, round(size * side / max(sides))) for side in sides))
+
+
+def padded(pixels: np.ndarray, size: int) -> np.ndarray:
+    """In the middle of a grey square."""
+    margins = [((size - side) // 2, (size - side + 1) // 2) for side in pixels.shape[:2]]
+    return np.pad(pixels, [*margins, (0, 0)], constant_values=PAD)
 
 
 def square_like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:

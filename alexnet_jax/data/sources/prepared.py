@@ -114,6 +114,7 @@ def open_prepared(root: Path) -> Dataset:
     )
     if about["format_version"] == 1:
         about |= {"levels": None, "legacy": True, "unsplit": False, "keyed_by_source": False}
+        about["fit"] = "crop"
         if validation and not about["held_out"] and _was_called_test(validation, train):
             validation, test = None, validation
     return Dataset(
@@ -126,7 +127,7 @@ def open_prepared(root: Path) -> Dataset:
         keyed_by_source=about["keyed_by_source"],
         names=about["names"],
         statistics=about["statistics"] and Statistics(**about["statistics"]),
-        framing=Framing.from_json({k: about[k] for k in ("size", "levels", "legacy")}),
+        framing=Framing.from_json({k: about[k] for k in ("size", "levels", "legacy", "fit")}),
     )
 
 

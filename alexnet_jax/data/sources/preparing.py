@@ -37,7 +37,9 @@ class _Row:
     problem: str
 
 
-def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | None = None) -> None:
+def prepare(
+    dataset: Dataset, out: Path, size: int = 256, image_format: str | None = None, fit: str = "crop"
+) -> None:
     """Writes the set into `out`, in the format "raw" or "jpeg"."""
     splits = _splits(dataset)
     total = sum(len(examples) for examples in splits.values() if examples)
@@ -48,6 +50,7 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         "format_version": prepared.FORMAT_VERSION,
         "format": image_format,
         "size": size,
+        "fit": dataset.framing.fit if dataset.framing and fit == "crop" else fit,
         "fingerprint": dataset.fingerprint,
     }
     if out.exists() and not prepared.is_prepared(out):
@@ -69,7 +72,7 @@ def prepare(dataset: Dataset, out: Path, size: int = 256, image_format: str | No
         }
         left = {index: shard for index, shard in shards.items() if not index.exists()}
         count = sum(len(indices) for _, indices in left.values())
-        framing = fit_framing(Framing(size), dataset)
+        framing = fit_framing(Framing(size, fit=fit), dataset)
         _check_room(out, count, next(filter(None, splits.values())), framing, image_format)
         statistics = dataset.statistics
         if dataset.train and not statistics:
@@ -106,7 +109,7 @@ def _splits(dataset: Dataset) -> dict[str, Examples | None]:
 def _finished_already(out: Path, about: dict[str, Any]) -> bool:
     for name in (prepared.FINISHED, prepared.STARTED):
         if (out / name).exists():
-            before = json.loads((out / name).read_bytes())
+            before = {"fit": "crop"} | json.loads((out / name).read_bytes())
             if name == prepared.FINISHED:  # Any version will do, once it is whole.
                 before["format_version"] = about["format_version"]
             if changed := [key for key in about if before[key] != about[key]]:
