@@ -13,6 +13,11 @@ LOCK = ".lock"
 PARTIAL = ".partial"
 
 
+def cache_folder() -> Path:
+    """For what can be made or fetched again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "alexnet-jax"
+
+
 def partial_of(path: Path) -> Path:
     """Where a file is written until it is whole: a name that no other program would use."""
     return path.with_name(f"{path.name}.alexnet{PARTIAL}")

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -8,8 +9,10 @@ import pytest
 # tests of the arithmetic ask for `making.OPTIMISED`.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# No test, and no command that one starts, may ask a publisher for its weights.
+os.environ["ALEXNET_MIRROR"] = "none://tests-download-nothing"
 
-from tests import making
+from tests import graphs, making
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30
@@ -39,6 +42,21 @@ def photos(tmp_path_factory):
 def run(tmp_path_factory, photos):
     """A tiny net, trained for eight steps. Tests must not change it."""
     return making.train(photos, tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def pretrained(tmp_path_factory, monkeypatch, _imported):
+    """Makes "pretrained:bvlc" a tiny net of that shape, as if it had been downloaded."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache := tmp_path_factory.mktemp("cache")))
+    return shutil.copytree(_imported, cache / "alexnet-jax/pretrained/bvlc")
+
+
+@pytest.fixture(scope="session")
+def _imported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("imported")
+    (folder / "net.onnx").write_bytes(graphs.bvlc(tiny=True).SerializeToString())
+    making.call("import", "--onnx", folder / "net.onnx", "--out", folder / "run")
+    return folder / "run"
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 _DATA = "class folders, a table of labels, ILSVRC-2012, prepared data, or tfds:NAME"
-_CHECKPOINT = "a run folder, or one RUN/checkpoints/STEP"
+_CHECKPOINT = "a run folder, one RUN/checkpoints/STEP, pretrained:bvlc or pretrained:torchvision"
 _OVERRIDES = "Any config field can be set as --config.FIELD=VALUE, such as --config.mesh.data=2."
 
 
@@ -124,10 +124,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--pool", choices=("mean", "max"), help="reduce over height and width")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 
-    sub = command(
-        "import", "Make a run folder from torchvision's AlexNet, or an export.", "import_weights"
-    )
+    sub = command("import", "Make a run folder from a file of weights.", "import_weights")
     source = sub.add_mutually_exclusive_group(required=True)
+    source.add_argument("--onnx", type=Path, metavar="FILE", help="BVLC, CaffeNet or an export")
     source.add_argument("--torchvision", type=Path, metavar="FILE", help=".pth or .safetensors")
     source.add_argument("--safetensors", type=Path, metavar="FILE", help="from `alexnet export`")
     sub.add_argument("--out", required=True, type=Path, metavar="RUN")

@@ -5,12 +5,12 @@ import logging
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError
-from alexnet_jax.interop import safetensors_file, to_onnx, to_torch
+from alexnet_jax.interop import to_onnx, to_safetensors, to_torch
 from alexnet_jax.run.weights import read_weights
 
 _log = logging.getLogger(__name__)
 
-_WRITERS = {"onnx": to_onnx.write, "safetensors": safetensors_file.write, "torch": to_torch.write}
+_WRITERS = {"onnx": to_onnx.write, "safetensors": to_safetensors.write, "torch": to_torch.write}
 
 
 def run(args: argparse.Namespace) -> int:

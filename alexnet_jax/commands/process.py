@@ -6,11 +6,11 @@ import os
 import resource
 import sys
 import warnings
-from pathlib import Path
 
 from tqdm import tqdm
 
 from alexnet_jax.commands.allocator import tune_allocator
+from alexnet_jax.files import cache_folder
 
 _OPEN_FILES = 8192
 
@@ -45,7 +45,7 @@ def _unless_orbax_gave_up(unraisable: "sys.UnraisableHookArgs") -> None:
 
 def _cache_compilations() -> None:
     """Through JAX's own variables, so a user's settings of them win."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "alexnet-jax"
+    cache = cache_folder()
     with contextlib.suppress(OSError):
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     if os.access(cache, os.W_OK):

@@ -1,1 +1,1 @@
-"""Weights to and from torchvision, ONNX, safetensors and PyTorch."""
+"""A net written out for ONNX, safetensors or PyTorch. `run/importing/` is the way back in."""

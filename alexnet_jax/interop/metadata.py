@@ -3,6 +3,7 @@
 import json
 
 from alexnet_jax.run.description import Description
+from alexnet_jax.run.importing import exported
 
 
 def metadata(description: Description) -> dict[str, str]:
@@ -19,4 +20,6 @@ def metadata(description: Description) -> dict[str, str]:
     if preprocessing.framing.fit != "crop":
         steps["fit"] = preprocessing.framing.fit
     parts = {"classes": description.classes, "names": description.names, "preprocessing": steps}
+    # The config stays behind: it may hold the paths of the user's own folders.
+    parts[exported.KEY] = description.to_json() | {"config": None}
     return {key: json.dumps(value) for key, value in parts.items()}

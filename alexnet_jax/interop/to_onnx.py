@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from alexnet_jax.errors import require
-from alexnet_jax.interop.layout import groups, to_channels_first
+import onnx
+
 from alexnet_jax.interop.metadata import metadata
 from alexnet_jax.model.alexnet import Params
+from alexnet_jax.model.tables import Conv
 from alexnet_jax.ops.pool import STRIDE
 from alexnet_jax.run.description import Description
+from alexnet_jax.run.importing.layout import groups, to_channels_first
 
 _OPSET, _IR_VERSION = 17, 8
 
 
 def write(description: Description, params: Params, path: Path) -> None:
-    onnx, net = require("onnx", "onnx"), description.architecture
-    helper, nodes = onnx.helper, []
+    net, helper, nodes = description.architecture, onnx.helper, []
     activation = net.activation.capitalize()
 
     def node(op: str, inputs: list[str], output: str, **attributes: Any) -> str:
@@ -24,8 +25,6 @@ def write(description: Description, params: Params, path: Path) -> None:
 
     def lrn(x: str, name: str) -> str:
         """ONNX divides alpha by n, and knows nothing of towers."""
-        parts = [f"{name}_input{tower}" for tower in range(net.towers)]
-        nodes.append(helper.make_node("Split", [x], parts, f"{name}_split", axis=1))
         c = net.lrn
         constants = {
             "size": c.n,
@@ -33,33 +32,32 @@ def write(description: Description, params: Params, path: Path) -> None:
             "beta": float(c.beta),
             "bias": float(c.k),
         }
+        if net.lrn_across_towers:
+            return node("LRN", [x], name, **constants)
+        parts = [f"{name}_input{tower}" for tower in range(net.towers)]
+        nodes.append(helper.make_node("Split", [x], parts, f"{name}_split", axis=1))
         towers = [
             node("LRN", [part], f"{name}_tower{i}", **constants) for i, part in enumerate(parts)
         ]
         return node("Concat", towers, name, axis=1)
 
+    def pool(x: str, name: str, conv: Conv) -> str:
+        window, pads = [net.pool_window] * 2, _pads(*conv.pool_padding)
+        return node("MaxPool", [x], name, kernel_shape=window, strides=[STRIDE] * 2, pads=pads)
+
     x = "images"
     for number, conv in enumerate(net.convs, 1):
-        before, after = conv.padding
         x = node(
             "Conv",
             [x, f"{conv.name}.kernel", f"{conv.name}.bias"],
             f"{conv.name}_pre",
             strides=[conv.stride] * 2,
-            pads=[before, before, after, after],
+            pads=_pads(*conv.padding),
             group=groups(net, conv),
         )
         x = node(activation, [x], conv.name)
-        if conv.lrn:
-            x = lrn(x, f"lrn{number}")
-        if conv.pool:
-            x = node(
-                "MaxPool",
-                [x],
-                f"pool{number}",
-                kernel_shape=[net.pool_window] * 2,
-                strides=[STRIDE] * 2,
-            )
+        for stage in conv.stages:
+            x = lrn(x, f"lrn{number}") if stage == "lrn" else pool(x, f"pool{number}", conv)
     x = node("Flatten", [x], "flat")
     for dense in net.denses:
         last = dense is net.denses[-1]
@@ -84,3 +82,7 @@ def write(description: Description, params: Params, path: Path) -> None:
     )
     helper.set_model_props(model, metadata(description))
     path.write_bytes(model.SerializeToString())
+
+
+def _pads(before: int, after: int) -> list[int]:
+    return [before, before, after, after]

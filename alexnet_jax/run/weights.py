@@ -11,6 +11,7 @@ from alexnet_jax.errors import UserError, listed
 from alexnet_jax.model.alexnet import Params
 from alexnet_jax.run import checkpoints
 from alexnet_jax.run.description import Description, read_description, write_description
+from alexnet_jax.run.importing import pretrained
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +19,9 @@ Choice = int | Literal["best", "latest"]
 
 
 def locate(path: str | Path, step: Choice = "best") -> tuple[Path, Choice]:
-    """Takes RUN, or RUN/checkpoints/<step>, which names its own step."""
+    """Takes RUN, "pretrained:NAME", or RUN/checkpoints/<step>, which names its own step."""
+    if isinstance(path, str) and path.startswith(pretrained.PREFIX):
+        path = pretrained.cached_run(path, write_run)
     (run, named), step = checkpoints.split_path(path), _checked(step)
     if named is not None and isinstance(step, int) and step != named:
         raise UserError(f"{path} is step {named}, but step {step} was asked for")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from alexnet_jax import UserError
 from alexnet_jax.data.sources import ilsvrc_labels, rows
 from alexnet_jax.data.sources.opening import open_dataset
-from alexnet_jax.interop.from_torchvision import _listed_classes
+from alexnet_jax.run.importing.classes import classes_and_names
 from tests import making
 
 FILES = ("a.jpg", "b.jpg", "sub/c.jpg", "my cat, asleep.png", "é.jpg")
@@ -156,7 +156,7 @@ def test_imagenets_names_survive_a_spreadsheet(folder, data):
     content = data.draw(saved(map(cut, SYNSETS), ["wnid", "name"]))
     assert ilsvrc_labels.class_names({ilsvrc_labels.MAPPING: content}) == NAMES
     (folder / "classes.txt").write_bytes(content)
-    assert _listed_classes(folder / "classes.txt", 3) == (tuple(NAMES), NAMES)
+    assert classes_and_names(3, folder / "classes.txt") == (tuple(NAMES), NAMES)
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,9 @@ def test_imagenets_names_survive_a_spreadsheet(folder, data):
 )
 def test_a_list_of_classes_keeps_its_order_and_its_spelling(tmp_path, text):
     (tmp_path / "classes.txt").write_text(text)
-    assert _listed_classes(tmp_path / "classes.txt", 3) == (("NA", "007", "cat, big"), {})
+    assert classes_and_names(3, tmp_path / "classes.txt") == (("NA", "007", "cat, big"), {})
 
 
 def test_a_class_above_imagenets_is_no_title_if_the_net_has_room_for_it(tmp_path):
     (tmp_path / "classes.txt").write_text("\n".join(["background", *SYNSETS]))
-    assert _listed_classes(tmp_path / "classes.txt", 4) == (("background", *NAMES), NAMES)
+    assert classes_and_names(4, tmp_path / "classes.txt") == (("background", *NAMES), NAMES)

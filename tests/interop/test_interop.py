@@ -1,9 +1,11 @@
 import json
 import os
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 from PIL import Image
@@ -12,17 +14,31 @@ import alexnet_jax
 from alexnet_jax import Architecture, UserError
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.model.tables import TABLES
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import write_run
 from tests import making
 from tests.making import call, relative_error
 
+# With tanh, some windows are all below zero, where padding with zeros would win.
+CAFFENET = replace(
+    TABLES["paper"],
+    convs=[replace(c, pool_first=True, pool_padding=(0, 1)) for c in TABLES["paper"].convs],
+    lrn=alexnet_jax.LRN(k=1, alpha=0.1),
+    lrn_across_towers=True,
+    activation="tanh",
+)
 
-@pytest.fixture(scope="module", params=["paper", "merged", "torchvision"])
+
+@pytest.fixture(scope="module", params=["paper", "merged", "torchvision", "caffenet"])
 def untrained(request, tmp_path_factory):
     """Unscaled input and random biases, so that LRN and every weight leave their mark."""
     net = Architecture.from_table(
-        request.param, 3, width=0.1, crop=128, inverted_dropout=request.param != "paper"
+        TABLES.get(request.param, CAFFENET),
+        3,
+        width=0.1,
+        crop=128,
+        inverted_dropout=request.param != "paper",
     )
     random, run = np.random.default_rng(0), tmp_path_factory.mktemp("untrained")
     params = jax.tree.map(
@@ -51,7 +67,7 @@ def assert_carries_classes_and_preprocessing(metadata):
 def test_onnx_runtime_gives_our_logits_at_any_batch_size(untrained, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     path, inputs, expected = exported(untrained, "onnx", tmp_path)
-    pytest.importorskip("onnx").checker.check_model(path, full_check=True)
+    onnx.checker.check_model(path, full_check=True)
     session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for count in (1, 3):
         (logits,) = session.run(None, {"images": inputs[:count]})
@@ -75,14 +91,15 @@ def test_pytorch_gives_our_logits_from_its_own_modules_alone(untrained, tmp_path
     assert_carries_classes_and_preprocessing(model.metadata)
 
 
-def test_safetensors_round_trips_exactly(untrained, tmp_path):
-    call("export", "--checkpoint", untrained, "--format", "safetensors", "--out", tmp_path / "net")
-    call("import", "--safetensors", tmp_path / "net", "--out", tmp_path / "back")
+@pytest.mark.parametrize("kind", ["safetensors", "onnx"])
+def test_an_export_round_trips_exactly(untrained, tmp_path, kind):
+    call("export", "--checkpoint", untrained, "--format", kind, "--out", tmp_path / "net")
+    call("import", f"--{kind}", tmp_path / "net", "--out", tmp_path / "back")
     before, after = alexnet_jax.load(untrained), alexnet_jax.load(tmp_path / "back")
     assert after.description == before.description
     assert jax.tree.all(jax.tree.map(np.array_equal, after.params, before.params))
     with pytest.raises(UserError, match="not empty"):
-        call("import", "--safetensors", tmp_path / "net", "--out", tmp_path / "back")
+        call("import", f"--{kind}", tmp_path / "net", "--out", tmp_path / "back")
 
 
 def assert_equals_torchvision(model, run, paths):
@@ -138,9 +155,8 @@ def test_importing_never_runs_code_and_names_what_is_wrong(tmp_path):
     assert not (tmp_path / "sprung").exists() and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("kind", ["onnx", "torch"])
-def test_a_missing_extra_is_named(run, tmp_path, monkeypatch, kind):
-    monkeypatch.setitem(sys.modules, kind, None)
-    with pytest.raises(UserError, match=f"the '{kind}' extra"):
-        call("export", "--checkpoint", run, "--format", kind, "--out", tmp_path / "net")
+def test_a_missing_extra_is_named(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(UserError, match="the 'torch' extra"):
+        call("export", "--checkpoint", run, "--format", "torch", "--out", tmp_path / "net")
     assert not list(tmp_path.iterdir())

@@ -26,8 +26,9 @@ def to_channels_first(net: Architecture, params: Params) -> Params:
 
 
 def from_channels_first(net: Architecture, params: Params) -> Params:
-    """For a net with inverted dropout, which has no scale."""
+    """Undoes `to_channels_first`."""
     converted, shapes = {}, net.weight_shapes()
+    scales = {dense.name: net.input_scale(dense) for dense in net.denses}
     for name, (view, order) in _orders(net).items():
         moved = (
             params[name]["kernel"]
@@ -35,7 +36,7 @@ def from_channels_first(net: Architecture, params: Params) -> Params:
             .transpose(np.argsort(order))
         )
         kernel = np.ascontiguousarray(moved).reshape(shapes[name]["kernel"].shape)
-        converted[name] = {"kernel": kernel, "bias": params[name]["bias"]}
+        converted[name] = {"kernel": kernel / scales.get(name, 1), "bias": params[name]["bias"]}
     return converted
 
 

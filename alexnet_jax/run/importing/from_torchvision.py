@@ -1,7 +1,5 @@
 """torchvision's AlexNet, with torchvision's own resize, crop and normalisation."""
 
-import importlib.util
-import logging
 import re
 from pathlib import Path
 
@@ -9,16 +7,13 @@ import numpy as np
 
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
-from alexnet_jax.data.sources.ilsvrc_labels import below_title, class_and_name
-from alexnet_jax.data.sources.rows import read_bytes, rows_of
 from alexnet_jax.errors import UserError, listed, require
-from alexnet_jax.interop.layout import from_channels_first
-from alexnet_jax.interop.safetensors_file import read_tensors
 from alexnet_jax.model.alexnet import Params
 from alexnet_jax.model.tables import Architecture
 from alexnet_jax.run.description import Description
-
-_log = logging.getLogger(__name__)
+from alexnet_jax.run.importing.classes import classes_and_names
+from alexnet_jax.run.importing.from_safetensors import read_tensors
+from alexnet_jax.run.importing.layout import from_channels_first
 
 _MODULES = {
     **{f"conv{n}": f"features.{i}" for n, i in enumerate((0, 3, 6, 8, 10), 1)},
@@ -55,9 +50,7 @@ def read(path: Path, class_file: Path | None = None) -> tuple[Description, Param
                 f"{path} is not torchvision's AlexNet: {_MODULES[layer.name]} is {kernel.shape}"
             )
         params[layer.name] = {"kernel": kernel, "bias": bias}
-    classes, names = (
-        _listed_classes(class_file, net.classes) if class_file else _usual_classes(net.classes)
-    )
+    classes, names = classes_and_names(net.classes, class_file)
     return Description(net, classes, names, _PREPROCESSING), from_channels_first(net, params)
 
 
@@ -74,30 +67,3 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
             f"{path} is not a file of plain weights ({type(error).__name__}); "
             "save the model's state_dict(), since code is never run from a file"
         ) from error
-
-
-def _listed_classes(path: Path, count: int) -> tuple[tuple[str, ...], dict[str, str]]:
-    rows = list(rows_of(read_bytes(path), str(path)))
-    pairs = [class_and_name(row) for row in (rows if len(rows) == count else below_title(rows))]
-    classes, names = [label for label, _ in pairs], {label: name for label, name in pairs if name}
-    if len(classes) != count or len(set(classes)) != count:
-        raise UserError(
-            f"{path} has {len(classes)} lines and {len(set(classes))} distinct classes, "
-            f"but the net has {count}"
-        )
-    return tuple(classes), names
-
-
-def _usual_classes(count: int) -> tuple[tuple[str, ...], dict[str, str]]:
-    """ImageNet's wnids, which TensorFlow Datasets lists, and torchvision's names for them."""
-    if count != 1000:
-        _log.info("The classes are numbered from 0; --classes names them.")
-        return tuple(map(str, range(count))), {}
-    from tensorflow_datasets.core import tfds_path  # Slow to import.
-
-    wnids = tuple(sorted(tfds_path("datasets/imagenet2012/labels.txt").read_text().split()))
-    if not importlib.util.find_spec("torchvision"):
-        _log.info("The classes are ImageNet's wnids; --classes, or the 'torch' extra, adds names.")
-        return wnids, {}
-    names = require("torchvision", "torch").models.AlexNet_Weights.IMAGENET1K_V1.meta["categories"]
-    return wnids, dict(zip(wnids, names, strict=True))
