@@ -1,15 +1,15 @@
-"""Writing files so that a kill or a full disk leaves the old content, and one writer at a time."""
+"""Writing files so that a kill or a full disk leaves the old content."""
 
 import contextlib
-import fcntl
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from alexnet_jax.errors import UserError
+from alexnet_jax import locations, locks
+from alexnet_jax.locations import Location
 
-LOCK = ".lock"
 PARTIAL = ".partial"
 
 
@@ -24,8 +24,13 @@ def partial_of(path: Path) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` only once it is whole."""
+def replacing(path: Location) -> Iterator[Path]:
+    """Yields a local path to write, which takes the place of `path` only once it is whole."""
+    if not isinstance(path, Path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, path.name)
+            locations.copy(Path(folder, path.name), path)
+        return
     partial = partial_of(path)
     try:
         yield partial
@@ -36,23 +41,16 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: object, indent: int | None = 1) -> None:
+def write_json(path: Location, content: object, indent: int | None = 1) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=indent) + "\n")
+
+
+def contents_of(folder: Location) -> set[str]:
+    """The names in a folder that may not exist yet, but for those of its lock."""
+    return set(locations.names_in(folder)) - {locks.LOCK, locks.LEASE}
 
 
 def as_text_cell(text: str) -> str:
     """For a CSV file: an apostrophe goes before what a spreadsheet would run as a formula."""
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-@contextlib.contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Creates the folder and locks it. The kernel drops the lock when its holder dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / LOCK, "a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise UserError(f"another process is writing to {folder}") from error
-        yield

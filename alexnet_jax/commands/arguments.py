@@ -76,7 +76,12 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("train", "Train a net, or resume a run. Without --data, a demonstration.")
     configured(sub)
     sub.add_argument("--data", metavar="SRC", help=_DATA)
-    sub.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<data>-<config>")
+    sub.add_argument(
+        "--workdir",
+        metavar="RUN",
+        help="a folder, or gs://BUCKET/RUN; default: runs/<data>-<config>",
+    )
+    sub.add_argument("--profile", action="store_true", help="trace a few steps, for XProf")
     hosts = sub.add_argument_group("several processes")
     hosts.add_argument(
         "--distributed", action="store_true", help="ask the cluster: SLURM, TPU, MPI"
@@ -91,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("prepare", "Resize a data set once, so that training need not wait for it.")
     sub.add_argument("--data", required=True, metavar="SRC", help=_DATA)
-    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--out", required=True, metavar="DIR", help="a folder, or gs://BUCKET/DIR")
     sub.add_argument("--format", choices=("raw", "jpeg"), help="default: raw up to 8 GiB")
     sub.add_argument("--size", type=_positive, default=256, help="in pixels; default: 256")
     sub.add_argument(
@@ -129,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("--onnx", type=Path, metavar="FILE", help="BVLC, CaffeNet or an export")
     source.add_argument("--torchvision", type=Path, metavar="FILE", help=".pth or .safetensors")
     source.add_argument("--safetensors", type=Path, metavar="FILE", help="from `alexnet export`")
-    sub.add_argument("--out", required=True, type=Path, metavar="RUN")
+    sub.add_argument("--out", required=True, metavar="RUN")
     sub.add_argument(
         "--classes", type=Path, metavar="FILE", help="a line for each class: LABEL, or WNID NAME"
     )

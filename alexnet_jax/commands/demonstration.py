@@ -32,7 +32,7 @@ def demonstrate(args: argparse.Namespace) -> int:
     run = args.workdir or Path("runs", f"demonstration-{Path(args.config).stem}")
     with tempfile.TemporaryDirectory() as folder:
         write_shapes(Path(folder), train=160, validation=16)
-        train(load_config(args.config, _SHORT | args.overrides), folder, run)
+        train(load_config(args.config, _SHORT | args.overrides), folder, run, profile=args.profile)
         ensemble = Ensemble([load(run)])
         chosen = ensemble.choose(folder)
         evaluate.print_scores(chosen, ensemble.evaluate(chosen.examples))

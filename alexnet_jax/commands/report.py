@@ -3,7 +3,6 @@
 import argparse
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import matplotlib
 
@@ -11,6 +10,7 @@ from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.figures import of_data, of_run, page
 from alexnet_jax.inference.choosing import choose
 from alexnet_jax.inference.net import Net, load
+from alexnet_jax.locations import Location, absolute
 from alexnet_jax.run.metrics import read_metrics
 from alexnet_jax.run.weights import locate
 
@@ -29,12 +29,12 @@ def run(args: argparse.Namespace) -> int:
     with matplotlib.rc_context(page.STYLE):
         sections = list(_sections(net, folder, args.data))
         out.mkdir(parents=True, exist_ok=True)
-        page.write_page(out, f"AlexNet: {folder.resolve().name}", summary, sections)
+        page.write_page(out, f"AlexNet: {absolute(folder).name}", summary, sections)
     _log.info("Open %s in a browser.", out / page.PAGE)
     return 0
 
 
-def _sections(net: Net, folder: Path, data: str | None) -> Iterator[page.Section]:
+def _sections(net: Net, folder: Location, data: str | None) -> Iterator[page.Section]:
     architecture = net.description.architecture
     yield of_run.kernels(architecture, net.engine.params[architecture.convs[0].name]["kernel"])
     yield of_run.split(architecture)

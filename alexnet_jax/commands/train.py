@@ -26,5 +26,6 @@ def run(args: argparse.Namespace) -> int:
         for handler in logging.getLogger("alexnet_jax").handlers:  # The lead speaks for all.
             handler.addFilter(lambda record: record.levelno >= logging.WARNING or hosts.is_lead())
     name = Path(args.data.removeprefix("tfds:")).resolve().name
-    train(config, args.data, args.workdir or Path("runs", f"{name}-{Path(args.config).stem}"))
+    workdir = args.workdir or Path("runs", f"{name}-{Path(args.config).stem}")
+    train(config, args.data, workdir, profile=args.profile)
     return 0

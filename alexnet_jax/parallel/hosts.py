@@ -48,5 +48,11 @@ def largest(*values: int) -> list[int]:
     return [int(value) for value in multihost_utils.process_allgather(np.array(values)).max(0)]
 
 
+def from_lead(values: list[int]) -> list[int]:
+    """The lead's list of numbers that are not negative, in every process."""
+    (count,) = largest(len(values) * is_lead())
+    return largest(*(values if is_lead() else [0] * count)) if count else []
+
+
 def barrier() -> None:
     largest(0)

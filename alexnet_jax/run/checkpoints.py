@@ -1,17 +1,21 @@
 """Checkpoints, through Orbax: `checkpoints/<step>/{params/, optimizer/, checkpoint.json}`.
 
 The net is small enough for any host to hold, so a checkpoint has whole NumPy arrays and no trace
-of the mesh that wrote it. It is written under another name and then renamed, so it is
-either whole or absent.
+of the mesh that wrote it. It is either whole or absent: on a file system it is written under
+another name and renamed, and in a bucket it counts once its record, written last, is there.
 """
 
 import concurrent.futures
+import contextlib
 import errno
 import json
+import re
 import shutil
+import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -19,66 +23,76 @@ import orbax.checkpoint as ocp
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
+from alexnet_jax.locations import Location, absolute, in_bucket, location, names_in
+
+Result = TypeVar("Result")
 
 FOLDER = "checkpoints"
+RETRY_SECONDS = (0.1, 1.0)  # The pauses before a failed read is tried again.
 _RECORD = "checkpoint.json"
 _CHUNK_BYTES = 16 << 20
+# Errors that speak of what the files hold. Any other may pass, and says nothing of the checkpoint.
+_DAMAGE_TYPES = (FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError)
+_DAMAGE_WORDS = "DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|incomplete checkpoint|not what was saved"
 
 
-class DamagedCheckpoint(UserError):
+class UnreadableCheckpoint(UserError):
+    """It may be whole."""
+
+
+class DamagedCheckpoint(UnreadableCheckpoint):
     pass
 
 
-def saved_steps(run: Path) -> list[int]:
+def saved_steps(run: Location) -> list[int]:
     """Oldest first."""
-    return sorted(int(path.name) for path in (run / FOLDER).glob("*") if path.name.isdecimal())
+    names = filter(str.isdecimal, names_in(run / FOLDER))
+    return sorted(int(name) for name in names if not _unfinished(run / FOLDER / name))
 
 
-def split_path(path: str | Path) -> tuple[Path, int | None]:
+def split_path(path: str | Location) -> tuple[Location, int | None]:
     """The run folder and the step, of RUN or RUN/checkpoints/<step>."""
-    path = Path(path).expanduser()
+    path = location(path)
     if path.name.isdecimal() and path.parent.name == FOLDER:
         return path.parent.parent, int(path.name)
     return path, None
 
 
-def read_progress(run: Path, step: int) -> dict[str, Any]:
-    return dict(_read_record(run, step)["progress"])
+def read_progress(run: Location, step: int) -> dict[str, Any]:
+    return dict(_read_record(run / FOLDER / str(step))["progress"])
 
 
-def restore(run: Path, step: int, item: str, shapes: Any) -> Any:
+def restore(run: Location, step: int, item: str, shapes: Any) -> Any:
     """Reads "params" or "optimizer" as NumPy arrays, and checks them against their checksums."""
-    folder, checksums = run / FOLDER / str(step), _read_record(run, step)["checksums"].get(item, {})
+    folder = run / FOLDER / str(step)
+    checksums = _read_record(folder)["checksums"].get(item, {})
     if odd := sorted(checksums.keys() ^ _by_name(shapes).keys()):
         raise UserError(f"{folder} was saved with another {item}: they differ in {listed(odd)}")
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
-    try:
+
+    def read() -> Any:
         with _checkpointer() as checkpointer:
             tree = checkpointer.restore(
-                folder.resolve() / item, ocp.args.PyTreeRestore(restore_args=as_numpy)
+                absolute(folder) / item, ocp.args.PyTreeRestore(restore_args=as_numpy)
             )
-    except Exception as error:  # Orbax and TensorStore raise errors of many types.
-        raise DamagedCheckpoint(
-            f"{folder} is damaged: {str(error).partition(chr(10))[0][:200]}"
-        ) from error
-    found = _checksums(tree)
-    for name, shape in _by_name(shapes).items():
-        if found.get(name, -1) != checksums.get(name) or _by_name(tree)[name].shape != shape.shape:
-            raise DamagedCheckpoint(f"{folder} is damaged: {item}/{name} is not what was saved")
-    return tree
+        found, arrays = _checksums(tree), _by_name(tree)
+        for name, shape in _by_name(shapes).items():
+            if found.get(name) != checksums[name] or arrays[name].shape != shape.shape:
+                raise ValueError(f"{item}/{name} is not what was saved")
+        return tree
+
+    return _persistently(read, folder)
 
 
-def set_aside(run: Path, step: int) -> None:
+def set_aside(run: Location, step: int) -> None:
     """Takes a damaged checkpoint out of the way, and keeps it."""
-    folder = run / FOLDER / str(step)
-    folder.rename(
-        folder.with_name(f"{step}.damaged-{len(list(folder.parent.glob('*.damaged-*')))}")
-    )
+    earlier = sum(".damaged-" in name for name in names_in(run / FOLDER))
+    (run / FOLDER / str(step)).rename(run / FOLDER / f"{step}.damaged-{earlier}")
 
 
-def save(run: Path, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
-    final = run.resolve() / FOLDER / str(step)
-    partial = final.with_name(final.name + files.PARTIAL)
+def save(run: Location, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
+    final = absolute(run) / FOLDER / str(step)
+    partial = final if in_bucket(run) else final.with_name(final.name + files.PARTIAL)
     for name, array in _by_name({"params": items["params"]}).items():
         if not np.isfinite(array).all():
             raise UserError(f"{name} is not finite at step {step}, so no checkpoint was saved")
@@ -90,9 +104,11 @@ def save(run: Path, step: int, items: dict[str, Any], progress: dict[str, Any]) 
                 checkpointer.save(partial / item, ocp.args.PyTreeSave(tree, save_args=chunked))
         checksums = {item: _checksums(tree) for item, tree in items.items()}
         files.write_json(partial / _RECORD, {"progress": progress, "checksums": checksums})
-        partial.rename(final)
+        if partial != final:
+            partial.rename(final)
     except Exception as error:  # TensorStore reports a failed write as a ValueError.
-        shutil.rmtree(partial, ignore_errors=True)
+        if partial != final:  # To give a full disk its room back.
+            shutil.rmtree(partial, ignore_errors=True)
         full = getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error)
         reason = "no space left on the disk" if full else str(error)[:200]
         raise UserError(
@@ -101,17 +117,23 @@ def save(run: Path, step: int, items: dict[str, Any], progress: dict[str, Any]) 
 
 
 class Saver:
-    """Saves in the background, one checkpoint at a time, and keeps the latest few and the best."""
+    """Saves in the background, one checkpoint at a time, and keeps the latest few and the best.
 
-    def __init__(self, run: Path, keep: int) -> None:
-        self._run, self._keep = run, keep
+    `before` is called, in the background too, ahead of each save.
+    """
+
+    def __init__(self, run: Location, keep: int, before: Callable[[], None]) -> None:
+        self._run, self._keep, self._before = run, keep, before
         self._thread = concurrent.futures.ThreadPoolExecutor(1)
         self._pending: concurrent.futures.Future[None] | None = None
         # Made before the log is, so a log without this folder means that it was removed.
-        (run / FOLDER).mkdir(exist_ok=True)
-        for leftover in (run / FOLDER).glob(f"*{files.PARTIAL}"):
-            if leftover.stem.isdecimal() and leftover.is_dir():  # From a save that was killed.
-                shutil.rmtree(leftover)
+        if in_bucket(run):
+            (run / FOLDER / ".folder").write_text("A bucket has no empty folders.\n")
+        else:
+            (run / FOLDER).mkdir(exist_ok=True)
+        for name in names_in(run / FOLDER):
+            if _unfinished(run / FOLDER / name):
+                _remove_tree(run / FOLDER / name)
 
     def save(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
         self.wait()
@@ -128,11 +150,47 @@ class Saver:
             pending.result()
 
     def _save_and_prune(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
+        self._before()
         save(self._run, step, items, progress)
         for old in saved_steps(self._run)[: -self._keep]:
             if old != progress["best_step"]:
                 folder = self._run / FOLDER / str(old)
-                shutil.rmtree(folder.rename(folder.with_name(folder.name + files.PARTIAL)))
+                if in_bucket(folder):  # First it stops counting, in one move.
+                    (folder / _RECORD).unlink()
+                else:
+                    folder = folder.rename(folder.with_name(folder.name + files.PARTIAL))
+                _remove_tree(folder)
+
+
+def _unfinished(folder: Location) -> bool:
+    """Whether a save or a removal is under way there, or was killed."""
+    if in_bucket(folder):
+        return folder.name.isdecimal() and not (folder / _RECORD).exists()
+    return folder.suffix == files.PARTIAL and folder.stem.isdecimal() and folder.is_dir()
+
+
+def _remove_tree(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder)
+    else:
+        folder.rmtree(missing_ok=True)
+
+
+def _persistently(read: Callable[[], Result], folder: Location) -> Result:
+    for seconds in RETRY_SECONDS:
+        with contextlib.suppress(Exception):
+            return read()
+        time.sleep(seconds)
+    try:
+        return read()
+    except Exception as error:  # Orbax and TensorStore raise errors of many types.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = str(cause).partition("\n")[0][:200] or repr(cause)
+        if isinstance(cause, _DAMAGE_TYPES) or re.search(_DAMAGE_WORDS, str(cause)):
+            raise DamagedCheckpoint(f"{folder} is damaged: {reason}") from error
+        raise UnreadableCheckpoint(f"{folder} could not be read: {reason}") from error
 
 
 def _checkpointer() -> Any:
@@ -143,13 +201,12 @@ def _checkpointer() -> Any:
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _read_record(run: Path, step: int) -> dict[str, Any]:
-    path = run / FOLDER / str(step) / _RECORD
-    try:
-        record = json.loads(path.read_bytes())
+def _read_record(folder: Location) -> dict[str, Any]:
+    def read() -> dict[str, Any]:
+        record = json.loads((folder / _RECORD).read_bytes())
         return {"progress": record["progress"], "checksums": record["checksums"]}
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedCheckpoint(f"{path.parent} is damaged: {error}") from error
+
+    return _persistently(read, folder)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from alexnet_jax import files
@@ -12,6 +11,7 @@ from alexnet_jax.data.holding_out import BY_CONTENT, BY_POSITION
 from alexnet_jax.data.keys import NO_KEY, among
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location, absolute
 from alexnet_jax.model.tables import Architecture
 from alexnet_jax.run import checkpoints
 from alexnet_jax.run import history as history_file
@@ -84,25 +84,25 @@ class Description:
         )
 
 
-def write_description(run: Path, description: Description) -> None:
+def write_description(run: Location, description: Description) -> None:
     files.write_json(run / FILE, description.to_json())
     history_file.write_keys(run, description.history)
 
 
-def is_run(folder: Path) -> bool:
+def is_run(folder: Location) -> bool:
     """Whether the folder has a `run.json` that this program wrote, in any version."""
     try:
         fields = json.loads((folder / FILE).read_bytes())
-    except (OSError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return False
     return isinstance(fields, dict) and {"format_version", "architecture"} <= fields.keys()
 
 
-def read_description(run: Path) -> Description:
+def read_description(run: Location) -> Description:
     return _read(run, set())
 
 
-def _read(run: Path, descendants: set[Path]) -> Description:
+def _read(run: Location, descendants: set[Location]) -> Description:
     if not run.exists():
         raise UserError(f"the run folder {run} does not exist")
     if not (run / FILE).is_file():
@@ -119,7 +119,7 @@ def _read(run: Path, descendants: set[Path]) -> Description:
         history = History(history_file.read_keys(run), frozenset(map(tuple, fields["history"])))
     elif source := (description.config or {}).get("init.run"):
         # Format version 1 kept nothing of a parent but its path.
-        parent, descendants = checkpoints.split_path(source)[0], descendants | {run.resolve()}
-        if is_run(parent) and parent.resolve() not in descendants:
+        parent, descendants = checkpoints.split_path(source)[0], descendants | {absolute(run)}
+        if is_run(parent) and absolute(parent) not in descendants:
             history |= _read(parent, descendants).history
     return dataclasses.replace(description, history=history)

@@ -1,7 +1,7 @@
 """The images that a run's weights have been trained on, in that run or in its parents."""
 
 import dataclasses
-from pathlib import Path
+import io
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.earlier_forms import before_additions
 from alexnet_jax.data.holding_out import BY_POSITION
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location
 
 FILE = "trained_on.npy"
 
@@ -55,14 +56,14 @@ class History:
         )
 
 
-def write_keys(run: Path, history: History) -> None:
+def write_keys(run: Location, history: History) -> None:
     if len(history.keys):
         with files.replacing(run / FILE) as partial, open(partial, "wb") as file:
             np.save(file, history.keys)
 
 
-def read_keys(run: Path) -> np.ndarray:
+def read_keys(run: Location) -> np.ndarray:
     try:
-        return np.asarray(np.load(run / FILE), np.uint64)
+        return np.asarray(np.load(io.BytesIO((run / FILE).read_bytes())), np.uint64)
     except (ValueError, EOFError) as error:
         raise UserError(f"{run / FILE} is damaged: {error}") from error

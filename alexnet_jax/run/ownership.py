@@ -1,12 +1,11 @@
 """Making sure that training writes only over what is its own."""
 
-from pathlib import Path
-
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location
 from alexnet_jax.run import checkpoints, description, history, metrics
 
 
-def check_workdir(run: Path) -> None:
+def check_workdir(run: Location) -> None:
     """Refuses a folder in which training would destroy something. It writes nothing."""
     if run.exists() and not run.is_dir():
         raise UserError(f"{run} is a file: the workdir must be a folder")

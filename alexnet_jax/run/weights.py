@@ -3,11 +3,11 @@
 import contextlib
 import logging
 import operator
-from pathlib import Path
 from typing import Any, Literal
 
-from alexnet_jax import files
+from alexnet_jax import files, locks
 from alexnet_jax.errors import UserError, listed
+from alexnet_jax.locations import Location, location
 from alexnet_jax.model.alexnet import Params
 from alexnet_jax.run import checkpoints
 from alexnet_jax.run.description import Description, read_description, write_description
@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 Choice = int | Literal["best", "latest"]
 
 
-def locate(path: str | Path, step: Choice = "best") -> tuple[Path, Choice]:
+def locate(path: str | Location, step: Choice = "best") -> tuple[Location, Choice]:
     """Takes RUN, "pretrained:NAME", or RUN/checkpoints/<step>, which names its own step."""
     if isinstance(path, str) and path.startswith(pretrained.PREFIX):
         path = pretrained.cached_run(path, write_run)
@@ -38,7 +38,7 @@ def _checked(step: Any) -> Choice:
     raise UserError(f'step must be "best", "latest" or an integer, not {step!r}')
 
 
-def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, Params, int]:
+def read_weights(path: str | Location, step: Choice = "best") -> tuple[Description, Params, int]:
     """Returns the run's description, the weights as NumPy arrays, and their step."""
     run, step = locate(path, step)
     description, saved = read_description(run), checkpoints.saved_steps(run)
@@ -56,7 +56,7 @@ def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, 
         params = checkpoints.restore(
             run, chosen, "params", description.architecture.weight_shapes()
         )
-    except checkpoints.DamagedCheckpoint as error:
+    except checkpoints.UnreadableCheckpoint as error:
         raise UserError(
             f"{error}; name one of {listed(saved)} as {run / checkpoints.FOLDER}/STEP"
         ) from error
@@ -64,10 +64,10 @@ def read_weights(path: str | Path, step: Choice = "best") -> tuple[Description, 
     return description, params, chosen
 
 
-def write_run(run: Path, description: Description, params: Params) -> None:
+def write_run(folder: str | Location, description: Description, params: Params) -> None:
     """Makes a new run folder of weights that were trained elsewhere."""
-    if run.exists() and any(path.name != files.LOCK for path in run.iterdir()):
+    if files.contents_of(run := location(folder)):
         raise UserError(f"{run} is not empty: import into a new folder")
-    with files.sole_writer(run):
+    with locks.sole_writer(run):
         checkpoints.save(run, 0, {"params": params}, {"step": 0, "best_step": None})
         write_description(run, description)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-from pathlib import Path
 
 from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.data.statistics import compute_statistics, fit_framing
 from alexnet_jax.errors import UserError, listed
+from alexnet_jax.locations import Location
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.history import History
 from alexnet_jax.training.settings import Settings
@@ -49,7 +49,7 @@ def describe_new(settings: Settings, dataset: Dataset, source: Description | Non
 
 
 def describe_resumed(
-    settings: Settings, dataset: Dataset, before: Description, run: Path
+    settings: Settings, dataset: Dataset, before: Description, run: Location
 ) -> Description:
     """Refuses to carry a run on as something that it is not."""
 

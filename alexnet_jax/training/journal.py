@@ -1,24 +1,33 @@
 """All that a training run writes and prints. Only the lead process keeps one."""
 
+import contextlib
 import dataclasses
 import logging
 import sys
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from alexnet_jax.locations import Location
+from alexnet_jax.locks import Lease
+from alexnet_jax.run import profile
 from alexnet_jax.run.checkpoints import Saver
 from alexnet_jax.run.metrics import MetricsWriter
 from alexnet_jax.training.progress import Progress
 
 _log = logging.getLogger(__name__)
 
+_TRACED_DISPATCHES = 3
+
 
 class Journal:
-    def __init__(self, run: Path, step: int, last_step: int, keep_checkpoints: int) -> None:
-        self._saver = Saver(run, keep_checkpoints)
+    def __init__(
+        self, run: Location, lease: Lease, step: int, last_step: int, keep: int, traced: bool
+    ) -> None:
+        self._run, self._lease, self._traced = run, lease, traced
+        self._saver = Saver(run, keep, self._before_saving)
         self._metrics = MetricsWriter(run, step)
+        self._dispatches, self._trace = 0, contextlib.ExitStack()
         seconds = 0.2 if sys.stderr.isatty() else 30  # A log file needs far fewer updates.
         self._bar = tqdm(
             desc="Training",
@@ -29,9 +38,18 @@ class Journal:
             smoothing=0.05,
         )
 
-    def record(self, row: dict[str, Any]) -> None:
-        """Takes the step's number and whatever was measured at it, which may be nothing."""
+    def record(self, rows: list[dict[str, Any]]) -> None:
+        """Takes a dispatch's rows: each step's number, and whatever was measured at it."""
         self._saver.check()
+        for row in rows:
+            self._write(row)
+        self._dispatches += 1
+        if self._dispatches > _TRACED_DISPATCHES:
+            self._trace.close()
+        elif self._dispatches == 1 and self._traced:  # The first is mostly compilation.
+            self._trace.enter_context(profile.tracing(self._run))
+
+    def _write(self, row: dict[str, Any]) -> None:
         if len(row) > 1:
             self._metrics.write(row)
         if "loss" in row:
@@ -46,8 +64,11 @@ class Journal:
             )
 
     def save(self, items: dict[str, Any], progress: Progress) -> None:
-        self._metrics.sync()
         self._saver.save(progress.step, items, dataclasses.asdict(progress))
+
+    def _before_saving(self) -> None:
+        self._lease.check()
+        self._metrics.sync()
 
     def close(self) -> None:
         """Waits for the last save."""
@@ -56,3 +77,4 @@ class Journal:
             self._saver.wait()
         finally:
             self._metrics.close()
+            self._trace.close()

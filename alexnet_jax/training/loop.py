@@ -60,8 +60,8 @@ class Loop:
             rows = self._advance(batches, min(self._most_steps, last - progress.step, *ends))
             if progress.step % epoch == 0:
                 rows[-1] |= {"epoch": progress.step // epoch} | self._finish_epoch()
-            for row in rows if journal else ():
-                journal.record(row)  # type: ignore[union-attr]
+            if journal:
+                journal.record(rows)
 
             # Clocks and signals differ between hosts, and all must act together.
             late = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes

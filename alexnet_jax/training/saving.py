@@ -2,7 +2,6 @@
 
 import collections
 import logging
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +11,8 @@ from jax.random import wrap_key_data
 from jax.tree_util import GetAttrKey, keystr
 
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location
+from alexnet_jax.parallel import hosts
 from alexnet_jax.parallel.shardings import fetch, place, shardings_like
 from alexnet_jax.run import checkpoints
 from alexnet_jax.training.progress import Progress
@@ -25,18 +26,33 @@ def fetch_items(state: TrainState) -> dict[str, Any]:
     return jax.tree.map(lambda array: fetch(_numbers(array)), _items(state))
 
 
-def restore_state(shapes: TrainState, run: Path) -> tuple[TrainState, Progress, list[int]]:
-    """The newest checkpoint that is intact, and the steps of the damaged ones after it."""
+def restore_state(
+    shapes: TrainState, run: Location, steps: list[int]
+) -> tuple[TrainState, Progress, list[int]]:
+    """The newest of the steps that is intact, and the damaged ones after it.
+
+    All hosts must call it. A checkpoint counts as damaged only if every one of them finds it so.
+    """
     damaged: list[int] = []
     wanted = jax.eval_shape(lambda state: jax.tree.map(_numbers, _items(state)), shapes)
-    for step in reversed(checkpoints.saved_steps(run)):
+    for step in reversed(steps):
+        failure = None
         try:
             items = {item: checkpoints.restore(run, step, item, wanted[item]) for item in wanted}
             progress = Progress.from_json(checkpoints.read_progress(run, step))
+        except checkpoints.UnreadableCheckpoint as error:
+            failure = error
+        harmed = isinstance(failure, checkpoints.DamagedCheckpoint)
+        any_failed, may_be_whole = hosts.largest(failure is not None, not harmed)
+        if not any_failed:
             return _placed(items, step, shapes), progress, damaged
-        except checkpoints.DamagedCheckpoint as error:
-            _log.warning("%s.", error)
-            damaged.append(step)
+        if may_be_whole:
+            reason = (
+                f"on this host, {failure}" if failure else f"another host cannot read step {step}"
+            )
+            raise UserError(f"cannot resume {run}: {reason}. Nothing was changed: try again")
+        _log.warning("%s.", failure)
+        damaged.append(step)
     raise UserError(f"cannot resume {run}: all of its checkpoints are damaged")
 
 

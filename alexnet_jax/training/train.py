@@ -11,10 +11,11 @@ import optax
 from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
-from alexnet_jax import files
+from alexnet_jax import locks
 from alexnet_jax.data.dataset import FEWEST_TO_STEER, Dataset
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location, location
 from alexnet_jax.parallel import hosts
 from alexnet_jax.parallel.mesh import fitted_mesh
 from alexnet_jax.run import checkpoints, ownership, weights
@@ -31,19 +32,22 @@ from alexnet_jax.training.step import TrainState, create_state
 _log = logging.getLogger(__name__)
 
 
-def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
+def train(
+    config: ConfigDict, data: str | Path, workdir: str | Location, *, profile: bool = False
+) -> None:
     """Trains a net into the run folder `workdir`, or carries on with the run that is there.
 
     Args:
         config: From `load_config`.
         data: Class folders, a table of labels, ILSVRC-2012, prepared data or "tfds:NAME".
-        workdir: The run folder, which `load` opens afterwards.
+        workdir: The run folder, local or gs://BUCKET/RUN, which `load` opens afterwards.
+        profile: Whether to write a trace of a few steps into it, for XProf.
 
     Raises:
         UserError: With one line that names the cause. The last good checkpoint is never lost.
         KeyboardInterrupt, SystemExit: On Ctrl-C or SIGTERM, once the run has been saved.
     """
-    settings, run = Settings.of(config), Path(workdir).expanduser()
+    settings, run = Settings.of(config), location(workdir)
     ownership.check_workdir(run)
     # A resumed run has its own layers, and a fine-tuned one its source's.
     source = run if checkpoints.saved_steps(run) else settings.init_run
@@ -55,9 +59,8 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
     dataset = _training_data(data, size)
 
     with contextlib.ExitStack() as stack:
-        if hosts.is_lead():
-            stack.enter_context(files.sole_writer(run))
-        hosts.barrier()
+        hosts.barrier()  # Connecting has a time limit, and the lead may have to wait for the lock.
+        lease = stack.enter_context(locks.sole_writer(run)) if hosts.is_lead() else None
         about, state, progress, damaged = _open_run(settings, dataset, run, tx, mesh)
         dataset = about.view_of(dataset)
         settings = settings.for_images(len(dataset.train or ()))
@@ -72,11 +75,12 @@ def train(config: ConfigDict, data: str | Path, workdir: str | Path) -> None:
         loop = Loop(settings, about, dataset, state, progress, Pace(_advice(data, dataset, size)))
 
         stop, journal = stack.enter_context(interrupts.deferred()), None
-        if hosts.is_lead():
+        if lease:
             write_description(run, about)
             for step in damaged:
                 checkpoints.set_aside(run, step)
-            journal = Journal(run, progress.step, settings.last_step, settings.keep_checkpoints)
+            last, keep = settings.last_step, settings.keep_checkpoints
+            journal = Journal(run, lease, progress.step, last, keep, profile)
         with contextlib.closing(journal) if journal else contextlib.nullcontext():
             loop.run(stop, journal)
         hosts.barrier()  # No process leaves before the checkpoint is whole.
@@ -95,17 +99,23 @@ def _training_data(data: str | Path, size: int) -> Dataset:
 
 
 def _open_run(
-    settings: Settings, dataset: Dataset, run: Path, tx: optax.GradientTransformation, mesh: Mesh
+    settings: Settings,
+    dataset: Dataset,
+    run: Location,
+    tx: optax.GradientTransformation,
+    mesh: Mesh,
 ) -> tuple[Description, TrainState, Progress, list[int]]:
     """Only reads. The list is of the steps whose checkpoints are damaged."""
     key = jax.random.key(settings.seed)
-    if checkpoints.saved_steps(run):
+    if steps := hosts.from_lead(checkpoints.saved_steps(run)):
         about = describe_resumed(settings, dataset, read_description(run), run)
         create = functools.partial(create_state, settings.model(about.architecture), tx, mesh)
-        return about, *saving.restore_state(jax.eval_shape(create, key), run)
+        return about, *saving.restore_state(jax.eval_shape(create, key), run, steps)
     source, params = None, None
     if settings.init_run:
-        source, params, _ = weights.read_weights(settings.init_run)
+        source, params, step = weights.read_weights(settings.init_run)
+        if (agreed := hosts.from_lead([step])[0]) != step:  # That run is still being trained.
+            source, params, _ = weights.read_weights(settings.init_run, agreed)
         del params[source.architecture.layer_names[-1]]
         _log.info("Fine-tuning: layers and preprocessing are that run's, not the config's.")
     about = describe_new(settings, dataset, source)

@@ -127,7 +127,7 @@ def test_a_folder_of_someone_elses_results_is_left_alone(photos, tmp_path):
 
 
 def test_a_second_writer_is_refused(copy, photos):
-    from alexnet_jax.files import sole_writer
+    from alexnet_jax.locks import sole_writer
 
     with sole_writer(copy), pytest.raises(UserError, match="another process is writing"):
         train(photos, copy, {"epochs": 3})

@@ -4,12 +4,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from alexnet_jax import files
+from alexnet_jax import files, locks
 
 _PAGE, _RUN, _FEATURES = "index.html", "run.json", "paths.txt"
 # One of these lies in each run, prepared set or folder of features, from its first moment.
 _MARKS = {
-    files.LOCK,
+    locks.LOCK,
     _RUN,
     "prepared.json",
     "preparing.json",
@@ -20,7 +20,7 @@ _MARKS = {
 
 def ours_among(names: Collection[str], folder: str | Path) -> list[str]:
     """Which of the names in a folder are a report's pictures, or a run's subfolders."""
-    ours = ["checkpoints", "tensorboard"] if _RUN in names else []
+    ours = ["checkpoints", "tensorboard", "profile"] if _RUN in names else []
     if _PAGE in names and _is_report(folder):
         ours += [name for name in names if name.endswith(".png")]
     return ours

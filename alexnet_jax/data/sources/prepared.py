@@ -15,6 +15,7 @@ from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.keys import key_in_file, key_of_bytes, keys_of_rows
 from alexnet_jax.data.sources.records import ArrayRecordShard, Shards
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location
 
 FORMAT_VERSION = 2
 FINISHED = "prepared.json"  # Written last: without it, a folder is not a prepared set.
@@ -22,15 +23,17 @@ STARTED = "preparing.json"
 SUFFIXES = {"raw": ".npy", "jpeg": ".array_record"}
 
 
-def shard_path(root: Path, split: str, number: int, suffix: str) -> Path:
-    return root / f"{split}-{number:05d}{suffix}"
+def shard_name(split: str, number: int, suffix: str) -> str:
+    return f"{split}-{number:05d}{suffix}"
 
 
 class _Split(Shards):
     """A `Store`. Beside each shard of images lies a JSON index of labels, names and keys."""
 
     def __init__(self, root: Path, split: str, about: dict[str, Any]) -> None:
-        self._indexes = [shard_path(root, split, n, ".json") for n in range(about["shards"][split])]
+        self._indexes = [
+            root / shard_name(split, n, ".json") for n in range(about["shards"][split])
+        ]
         self._shards: list[Any] = []
         self._labels: list[np.ndarray] = []
         self._keys: list[np.ndarray] = []
@@ -91,7 +94,7 @@ class _Split(Shards):
         return pixels, int(self._labels[shard][row])
 
 
-def is_prepared(root: Path) -> bool:
+def is_prepared(root: Location) -> bool:
     return (root / FINISHED).exists() or (root / STARTED).exists()
 
 

@@ -14,13 +14,14 @@ import numpy as np
 import simplejpeg
 from tqdm import tqdm
 
-from alexnet_jax import files
+from alexnet_jax import files, locks
 from alexnet_jax.data import pipeline
 from alexnet_jax.data.dataset import NO_LABEL, Dataset, Examples
 from alexnet_jax.data.images.decode import Framing, UnreadableImage
 from alexnet_jax.data.sources import prepared
 from alexnet_jax.data.statistics import compute_statistics, fit_framing
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import Location
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +39,11 @@ class _Row:
 
 
 def prepare(
-    dataset: Dataset, out: Path, size: int = 256, image_format: str | None = None, fit: str = "crop"
+    dataset: Dataset,
+    out: Location,
+    size: int = 256,
+    image_format: str | None = None,
+    fit: str = "crop",
 ) -> None:
     """Writes the set into `out`, in the format "raw" or "jpeg"."""
     splits = _splits(dataset)
@@ -53,17 +58,16 @@ def prepare(
         "fit": dataset.framing.fit if dataset.framing and fit == "crop" else fit,
         "fingerprint": dataset.fingerprint,
     }
-    if out.exists() and not prepared.is_prepared(out):
-        ours = files.LOCK, files.partial_of(out / prepared.STARTED).name
-        if any(path.name not in ours for path in out.iterdir()):
-            raise UserError(f"{out} is not empty: prepare into a new folder")
-    with files.sole_writer(out):
+    others = files.contents_of(out) - {files.partial_of(Path(prepared.STARTED)).name}
+    if others and not prepared.is_prepared(out):
+        raise UserError(f"{out} is not empty: prepare into a new folder")
+    with locks.sole_writer(out) as lease:
         if _finished_already(out, about):
             _log.info("%s is already prepared.", out)
             return
         files.write_json(out / prepared.STARTED, about)
         shards = {
-            prepared.shard_path(out, split, number, ".json"): (examples, indices)
+            out / prepared.shard_name(split, number, ".json"): (examples, indices)
             for split, examples in splits.items()
             if examples
             for number, indices in enumerate(
@@ -73,13 +77,15 @@ def prepare(
         left = {index: shard for index, shard in shards.items() if not index.exists()}
         count = sum(len(indices) for _, indices in left.values())
         framing = fit_framing(Framing(size, fit=fit), dataset)
-        _check_room(out, count, next(filter(None, splits.values())), framing, image_format)
+        if isinstance(out, Path):
+            _check_room(out, count, next(filter(None, splits.values())), framing, image_format)
         statistics = dataset.statistics
         if dataset.train and not statistics:
             statistics = compute_statistics(dataset.train, framing)
 
         with tqdm(desc="Preparing", total=total, initial=total - count, unit="image") as bar:
             for index, (examples, indices) in left.items():
+                lease.check()
                 _write_shard(index, examples, indices, framing, image_format, bar)
         about |= {
             "levels": framing.levels,
@@ -106,7 +112,7 @@ def _splits(dataset: Dataset) -> dict[str, Examples | None]:
     return dataset.given._replace(test=test)._asdict()
 
 
-def _finished_already(out: Path, about: dict[str, Any]) -> bool:
+def _finished_already(out: Location, about: dict[str, Any]) -> bool:
     for name in (prepared.FINISHED, prepared.STARTED):
         if (out / name).exists():
             before = {"fit": "crop"} | json.loads((out / name).read_bytes())
@@ -157,7 +163,7 @@ def _rows(
 
 
 def _write_shard(
-    index_path: Path,
+    index_path: Location,
     examples: Examples,
     indices: np.ndarray,
     framing: Framing,

@@ -1,0 +1,86 @@
+"""Where a run or a data set lies: on a file system, or in a Google Cloud Storage bucket.
+
+A bucket has no renaming, appending or locking, but an object appears only once it is whole.
+"""
+
+import concurrent.futures
+import functools
+import os
+import re
+import shutil
+import threading
+from pathlib import Path, PurePath
+from typing import Any, TypeAlias
+
+from etils import epath
+
+from alexnet_jax.errors import UserError
+
+# Local paths stay pathlib's: epath takes /gs/ for a bucket, and hides names that end in "~".
+Location: TypeAlias = Path | epath.Path
+
+ANSWER_SECONDS = 45  # The client retries a refused request for about 35.
+_BLOCK = 32 << 20
+
+
+def location(path: str | PurePath) -> Location:
+    """Refuses other schemes than gs://, and a bucket that cannot be reached."""
+    text = str(path)
+    # pathlib turns "gs://" into "gs:/".
+    if not (url := re.match(r"(\w[\w+.-]*(?=://)|gs(?=:/)):/+([^/]*)(.*)", text, re.DOTALL)):
+        return Path(text).expanduser()
+    scheme, bucket, rest = url.groups()
+    if scheme != "gs" or not re.fullmatch(r"[\w.-]+", bucket):
+        raise UserError(f"cannot open {text}: give a local path, or gs://BUCKET/FOLDER")
+    if odd := re.search(r"[*?#\[\]]", rest):  # Wildcards or versions, to Google's clients.
+        raise UserError(f"cannot open {text}: a path in a bucket may not hold {odd[0]!r}")
+    _reach(bucket)
+    return epath.Path(f"gs://{bucket}{os.path.normpath(rest or '/')}")
+
+
+def in_bucket(path: PurePath) -> bool:
+    return str(path).startswith("gs://")
+
+
+def absolute(path: Location) -> Location:
+    return path if in_bucket(path) else path.resolve()
+
+
+def names_in(folder: Location) -> list[str]:
+    """None if there is no such folder. Unlike `glob`, it raises any other error."""
+    try:
+        return sorted(filter(None, (path.name for path in folder.iterdir())))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def copy(source: Location, target: Location) -> None:
+    reader: Any
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer, _BLOCK)
+
+
+@functools.cache
+def _reach(bucket: str) -> None:
+    import fsspec.config
+
+    # Left alone, epath loads TensorFlow where that is installed, and gcsfs keeps a folder's listing
+    # for ever, whatever other processes write.
+    os.environ.setdefault("EPATH_USE_TF", "0")
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    root, answer = epath.Path(f"gs://{bucket}"), concurrent.futures.Future[object]()
+
+    def ask() -> None:
+        try:  # An account may be allowed the objects, and not the bucket's own description.
+            answer.set_result(root.exists() or list(root.iterdir()))
+        except Exception as error:  # The clients raise errors of many types.
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()  # A daemon, since it may never return.
+    try:
+        answer.result(ANSWER_SECONDS)
+    except FileNotFoundError as error:
+        raise UserError(f"there is no bucket gs://{bucket}") from error
+    except Exception as error:
+        reason = " ".join(str(error).split())[:200] or f"no answer in {ANSWER_SECONDS} seconds"
+        raise UserError(f"cannot reach gs://{bucket}: {reason}") from error
