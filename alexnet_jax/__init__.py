@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from alexnet_jax.training.optimizer import paper_sgd
     from alexnet_jax.training.step import TrainState, create_state, eval_step, train_step
     from alexnet_jax.training.train import train
+    from alexnet_jax.training.untrained import untrained
 
 __all__ = [
     "AlexNet",
@@ -42,6 +43,7 @@ __all__ = [
     "paper_sgd",
     "train",
     "train_step",
+    "untrained",
 ]
 
 _HOMES = {
@@ -63,6 +65,7 @@ _HOMES = {
     "paper_sgd": "training.optimizer",
     "train": "training.train",
     "train_step": "training.step",
+    "untrained": "training.untrained",
 }
 
 

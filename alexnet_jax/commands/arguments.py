@@ -1,9 +1,10 @@
 """Every command's arguments. This imports nothing slow."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _DATA = "class folders, a table of labels, ILSVRC-2012, prepared data, or tfds:NAME"
 _CHECKPOINT = "a run folder, one RUN/checkpoints/STEP, pretrained:bvlc or pretrained:torchvision"
@@ -34,6 +35,19 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
     return int(text)
+
+
+class _Lesion(argparse.Action):
+    """Gathers every --lesion into one dict."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, option: Any = None) -> None:
+        layer, _, spans = text.partition(":")
+        namespace.lesion = namespace.lesion or {}
+        for span in spans.split(","):
+            ends = re.fullmatch(r" *(\d{1,6})(?:-(\d{1,6}))? *", span)
+            if not (numbers := ends and range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+                parser.error(f"--lesion takes a value like conv3:0-191,200, not {text!r}")
+            namespace.lesion.setdefault(layer, []).extend(numbers)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,10 +82,17 @@ def _parser() -> argparse.ArgumentParser:
         if runs:
             sub.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
         if several:
+            lesioned(sub)
             sub.add_argument(
                 "--ten-crop", action="store_true", help="average the paper's ten crops"
             )
             sub.add_argument("--json", action="store_true", help="print JSON")
+
+    def lesioned(sub: argparse.ArgumentParser) -> None:
+        text = (
+            "zero channels or units, as in conv3:0-191,200, or all of tower:1; repeat it for more"
+        )
+        sub.add_argument("--lesion", action=_Lesion, metavar="LAYER:NUMBERS", help=text)
 
     sub = command("train", "Train a net, or resume a run. Without --data, a demonstration.")
     configured(sub)
@@ -126,6 +147,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", required=True, type=Path, metavar="DIR")
     sub.add_argument("--before-activation", action="store_true", help="read before the ReLU")
     sub.add_argument("--tower", type=int, help="keep only this tower, counted from 0")
+    sub.add_argument(
+        "--fit",
+        choices=("crop", "pad", "stretch", "none"),
+        help="how a picture becomes a square; none keeps it as it is; default: as in training",
+    )
+    lesioned(sub)
     sub.add_argument("--pool", choices=("mean", "max"), help="reduce over height and width")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 

@@ -23,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
     if args.per_image and args.per_image.exists():
         raise UserError(f"{args.per_image} exists already: choose another name")
     ensemble = Ensemble(
-        [load(run, args.step, args.precision) for run in args.checkpoint], args.ten_crop
+        [load(run, args.step, args.precision) for run in args.checkpoint],
+        args.ten_crop,
+        args.lesion,
     )
     chosen = ensemble.choose(args.data, args.split)
     if args.json:

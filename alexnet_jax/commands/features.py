@@ -14,10 +14,9 @@ _log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     paths, layers = expand(args.images), tuple(name.strip() for name in args.layers.split(","))
     readout = Readout(layers, args.before_activation, args.tower, args.pool)
-    problems = write_features(
-        load(args.checkpoint, args.step, args.precision), paths, readout, args.out
-    )
+    net = load(args.checkpoint, args.step, args.precision)
+    rows, problems = write_features(net, paths, readout, args.out, args.fit, args.lesion)
     for problem in problems:
         _log.error("error: %s", problem)
-    _log.info("Wrote %d rows into %s.", len(paths) - len(problems), args.out)
+    _log.info("Wrote %d rows into %s.", rows, args.out)
     return 1 if problems else 0

@@ -14,7 +14,9 @@ _log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     paths, status = expand(args.images), 0
     ensemble = Ensemble(
-        [load(run, args.step, args.precision) for run in args.checkpoint], args.ten_crop
+        [load(run, args.step, args.precision) for run in args.checkpoint],
+        args.ten_crop,
+        args.lesion,
     )
     for path, result in ensemble.predict(paths, args.top):
         if isinstance(result, str):

@@ -9,6 +9,9 @@ from alexnet_jax.data.images.decode import Framing
 
 Array = TypeVar("Array", bound=Any)
 
+IMAGENET_MEAN = tuple(255 * value for value in (0.485, 0.456, 0.406))
+IMAGENET_STD = tuple(255 * value for value in (0.229, 0.224, 0.225))
+
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:

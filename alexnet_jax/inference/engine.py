@@ -1,78 +1,168 @@
-"""The compiled forward pass, for any number of crops, on every local core or accelerator."""
+"""The compiled forward pass, for any number of images, on every local core or accelerator."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import math
+import operator
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from alexnet_jax.data.pipeline import cores
 from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.inference import editing, forward
+from alexnet_jax.inference.lesions import Masks
 from alexnet_jax.inference.readout import Readout
 from alexnet_jax.model.alexnet import Activations, AlexNet, Params
 from alexnet_jax.ops import compiling, pieces
 from alexnet_jax.ops.conv import prepare_conv
+from alexnet_jax.ops.dense import dense
 
 Arrays = dict[str, np.ndarray]
+Size = tuple[int, ...]  # Height and width.
+
+_SIZES_KEPT = 3  # Of images for which kernels stay prepared.
 
 
 class Engine:
     """Holds a net's weights, prepared once, and runs a batch in pieces on several threads.
 
-    Every device has the whole net, so no piece waits for another.
+    Every device has the whole net, so no piece waits for another. Images are [N, H, W, 3]: uint8,
+    or floats from 0 to 1.
     """
 
     def __init__(self, model: AlexNet, preprocessing: Preprocessing, params: Params) -> None:
-        self.model, self._preprocessing, self.params = model, preprocessing, params
-        self._devices = pieces.devices()
-        largest = max(math.prod(shapes.before_pool) for shapes in model.architecture.shapes())
-        self._pieces = pieces.for_net(largest, cores())
-        self._lock = threading.Lock()
+        self.model, self._preprocessing = model, preprocessing
+        with jax.ensure_compile_time_eval():  # This may be inside the caller's jit.
+            self.params: Params = jax.device_put(params)
+        self._leaves = jax.tree.leaves(self.params)
+        self._devices, self._lock = pieces.devices(), threading.Lock()
+        self._convs: dict[tuple[AlexNet, Size], list[dict[str, Partial]]] = {}
+        self._denses: list[Params] = []
 
-    def read(self, crops: np.ndarray, readout: Readout) -> Arrays:
-        """For uint8 [N, crop, crop, 3]."""
+    def current_params(self) -> Params:
+        """Takes up any edit of `params`. Arrays cannot change, so it has put others there."""
         with self._lock:
-            weights = self._weights
-        convolve = functools.partial(_convolutions, self.model, self._preprocessing, readout)
-        x, found = _in_pieces(convolve, [w[0] for w in weights], crops, self._pieces[0])
-        if x is not None:
-            connect = functools.partial(_fully_connected, self.model, readout)
-            found |= _in_pieces(connect, [w[1] for w in weights], x, self._pieces[1])
-        return found
+            leaves = jax.tree.leaves(self.params)
+            if len(leaves) != len(self._leaves) or any(map(operator.is_not, leaves, self._leaves)):
+                edited = editing.checked(self.model.architecture, self.params, self._leaves)
+                for name, layer in edited.items():
+                    self.params[name] |= layer
+                self._leaves, self._convs, self._denses = jax.tree.leaves(self.params), {}, []
+            return self.params
 
-    @functools.cached_property
-    def _weights(self) -> list[tuple[dict[str, Partial], Params]]:
-        """On each device: the convolutions as functions, and the other layers' weights."""
-        net, placed = self.model.architecture, []
-        for device in self._devices:
-            params = jax.device_put(self.params, device)
-            convs = {layer.name: params.pop(layer.name) for layer in net.convs}
-            denses = jax.tree.map(lambda w: w.astype(self.model.dtype), params)
-            placed.append((_prepared(self.model, self._pieces[0].most, convs), denses))
-        return placed
+    def read(self, images: np.ndarray, readout: Readout, masks: Masks | None = None) -> Arrays:
+        self.current_params()
+        x, found = self._convolve(images.shape[1:3], readout, masks or {}, images)
+        return found if x is None else found | self._connect(readout, masks or {}, x)
+
+    def sweep(
+        self, images: np.ndarray, readout: Readout, lesions: Sequence[Masks]
+    ) -> Iterator[Arrays]:
+        """`read` under each lesion in turn. What comes before all of them is computed once."""
+        self.current_params()
+        net, size = self.model.architecture, images.shape[1:3]
+        hurt = [name for name in net.layer_names if any(masks[name].any() for masks in lesions)]
+        first_read = min(forward.depth(net, name) for name in readout.layers)
+        start = min([first_read, *map(net.layer_names.index, hurt)])
+        last_conv = len(net.convs) - 1
+        if start == last_conv < first_read and not net.convs[-1].lrn:
+            start += 1  # Pooling keeps channels apart, so theirs can be taken out of the next sums.
+        name = net.layer_names[start]
+        if start <= last_conv:
+            sums = self.read(images, Readout((name,), before_activation=True))[name]
+            for masks in lesions:
+                x, found = self._convolve(size, readout, masks, sums, name)
+                yield found if x is None else found | self._connect(readout, masks, x)
+        else:
+            before = Readout((name,), before_activation=True)
+            x, _ = self._convolve(size, before, {}, images)
+            sums = self._connect(before, {}, x)[name]
+            resume = functools.partial(_resumed, self.model, readout, name)
+
+            def under_each(params: Params, piece: Any) -> list[Activations]:
+                piece = jax.device_put(piece, params[name]["bias"].sharding)
+                return [resume(params, masks, *piece) for masks in lesions]
+
+            yield from _in_pieces(under_each, self._dense_weights(), (x, sums), self._for_denses)
+
+    def _convolve(
+        self, size: Size, readout: Readout, masks: Masks, x: np.ndarray, start: str | None = None
+    ) -> tuple[Any, Arrays]:
+        """From images of this size, or from the sums of the layer `start`."""
+        model = self.model
+        if size != (model.architecture.crop,) * 2:
+            forward.check_size(model, readout, size)
+            model = forward.shortened(model, readout)
+        how = _pieces(model, size)[0]
+        with self._lock:
+            weights = self._convs.pop((model, size), None) or [
+                _prepared(model, how.most, size, self._placed(model.architecture.convs, device))
+                for device in self._devices
+            ]
+            self._convs = dict([*self._convs.items(), ((model, size), weights)][-_SIZES_KEPT:])
+
+        def convolve(prepared: dict[str, Partial], x: np.ndarray) -> Any:
+            statics = model, self._preprocessing, readout, size, start
+            return _convolutions(*statics, prepared, masks, x)
+
+        return _in_pieces(convolve, weights, x, how)  # type: ignore[no-any-return]
+
+    def _connect(self, readout: Readout, masks: Masks, x: np.ndarray) -> Arrays:
+        def connect(params: Params, x: np.ndarray) -> Any:
+            return _fully_connected(self.model, readout, params, masks, x)
+
+        return _in_pieces(connect, self._dense_weights(), x, self._for_denses)  # type: ignore[no-any-return]
+
+    @property
+    def _for_denses(self) -> pieces.Pieces:
+        return _pieces(self.model, (self.model.architecture.crop,) * 2)[1]
+
+    def _dense_weights(self) -> list[Params]:
+        """On each device."""
+        with self._lock:
+            self._denses = self._denses or [
+                jax.tree.map(
+                    lambda w: w.astype(self.model.dtype),
+                    self._placed(self.model.architecture.denses, device),
+                )
+                for device in self._devices
+            ]
+            return self._denses
+
+    def _placed(self, layers: Sequence[Any], device: Any) -> Params:
+        return {layer.name: jax.device_put(self.params[layer.name], device) for layer in layers}
+
+
+@functools.lru_cache
+def _pieces(model: AlexNet, size: Size) -> tuple[pieces.Pieces, pieces.Pieces]:
+    net = model.architecture
+    largest = max(math.prod(shapes.before_pool) for shapes in net.shapes())
+    return pieces.for_net(max(1, largest * math.prod(size) // net.crop**2), cores())
 
 
 def _in_pieces(
-    function: Callable[[Any, np.ndarray], Any],
-    weights: list[Any],
-    x: np.ndarray,
-    how: pieces.Pieces,
+    function: Callable[[Any, Any], Any], weights: list[Any], arrays: Any, how: pieces.Pieces
 ) -> Any:
-    """Applies the function to runs of x's rows, with each device's weights in turn."""
+    """Applies the function to runs of the arrays' rows, with each device's weights in turn."""
 
-    def run(number: int, part: np.ndarray) -> Any:
-        padded = np.zeros((how.padded(len(part)), *x.shape[1:]), x.dtype)
-        padded[: len(part)] = part
-        results = function(weights[number % len(weights)], padded)
-        return jax.tree.map(lambda result: np.asarray(result)[: len(part)], results)
+    def run(number: int, rows: np.ndarray) -> Any:
+        def padded(x: np.ndarray) -> np.ndarray:
+            piece = np.zeros((how.padded(len(rows)), *x.shape[1:]), x.dtype)
+            piece[: len(rows)] = x[rows[0] : rows[-1] + 1] if len(rows) else 0
+            return piece
 
-    parts = np.array_split(x, how.count(len(x)))
+        results = function(weights[number % len(weights)], jax.tree.map(padded, arrays))
+        return jax.tree.map(lambda result: np.asarray(result)[: len(rows)], results)
+
+    count = len(jax.tree.leaves(arrays)[0])
+    parts = np.array_split(np.arange(count), how.count(count))
     results = (_threads().map if len(parts) > 1 else map)(run, range(len(parts)), parts)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *results)
 
@@ -82,14 +172,16 @@ def _threads() -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(max(cores(), len(pieces.devices())))
 
 
-@functools.partial(compiling.jit, static_argnums=(0, 1))
-def _prepared(model: AlexNet, images: int, params: Params) -> dict[str, Partial]:
+@functools.partial(compiling.jit, static_argnums=(0, 1, 2))
+def _prepared(model: AlexNet, images: int, size: Size, params: Params) -> dict[str, Partial]:
     net, layers = model.architecture, {}
-    read: tuple[int, ...] = (net.crop, net.crop, 3)
-    for layer, shapes in zip(net.convs, net.shapes(), strict=False):
+    read = (*size, 3)
+    heights, widths = (dataclasses.replace(net, crop=side).shapes() for side in size)
+    for layer, high, wide in zip(net.convs, heights, widths, strict=False):
         x, weights = jax.ShapeDtypeStruct((images, *read), model.dtype), params[layer.name]
         convolve = prepare_conv(x, weights["kernel"], layer.stride, layer.padding)
-        layers[layer.name], read = Partial(_biased, convolve, weights["bias"]), shapes.output
+        layers[layer.name] = Partial(_biased, convolve, weights["bias"])
+        read = (high.output[0], *wide.output[1:])
     return layers
 
 
@@ -97,26 +189,60 @@ def _biased(convolve: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
     return convolve(x) + bias.astype(x.dtype)[None, None, None]  # type: ignore[no-any-return]
 
 
-@functools.partial(compiling.jit, static_argnums=(0, 1, 2))
+@functools.partial(compiling.jit, static_argnums=range(5))
 def _convolutions(
-    model: Any,
+    model: AlexNet,
     preprocessing: Preprocessing,
     readout: Readout,
-    prepared: dict[str, Partial],
-    crops: jax.Array,
+    size: Size,
+    start: str | None,
+    prepared: dict[str, Any],
+    masks: Masks,
+    x: jax.Array,
 ) -> tuple[jax.Array | None, Activations]:
     """What the fully connected layers read, if they are needed, and the activations asked for."""
-
-    def use_prepared(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-        return prepared.get(context.module.name, call)(*args, **kwargs)
-
-    with nn.intercept_methods(use_prepared):
-        x, seen = model.apply({}, preprocessing.normalise(crops), method="convolutions")
-    found = readout.reduce(model.architecture, seen)
-    return None if found.keys() >= set(readout.layers) else x, found
+    if start:  # Nothing then depends on the layers before it, so the compiler drops them.
+        sums, x = x.astype(model.dtype), jnp.zeros((len(x), *size, 3))
+        prepared = prepared | {start: lambda _: sums}
+    x, net = forward.net_input(preprocessing, x), model.architecture
+    x, seen = forward.apply(
+        forward.shortened(model, readout), "convolutions", {}, x, masks, prepared
+    )
+    return x if forward.reads_denses(net, readout) else None, readout.reduce(net, seen)
 
 
 @functools.partial(compiling.jit, static_argnums=(0, 1))
-def _fully_connected(model: Any, readout: Readout, params: Params, x: jax.Array) -> Activations:
-    _, seen = model.apply({"params": params}, x, method="fully_connected")
+def _fully_connected(
+    model: AlexNet, readout: Readout, params: Params, masks: Masks, x: jax.Array
+) -> Activations:
+    _, seen = forward.apply(model, "fully_connected", params, x, masks, {})
     return readout.reduce(model.architecture, seen)
+
+
+@functools.partial(compiling.jit, static_argnums=(0, 1, 2))
+def _resumed(
+    model: AlexNet,
+    readout: Readout,
+    start: str,
+    params: Params,
+    masks: Masks,
+    x: jax.Array,
+    sums: jax.Array,
+) -> Activations:
+    """`_fully_connected`, given the intact net's x and its sums in the layer `start`."""
+    net = model.architecture
+    lost = masks[net.convs[-1].name]  # No channel, unless `start` is the first of these layers.
+    (channels,), inputs = jnp.nonzero(lost, size=len(lost)), math.prod(x.shape[1:3])
+
+    def without_lost(x: jax.Array) -> jax.Array:
+        x = x.reshape(len(x), inputs, len(lost))
+        kernel = params[start]["kernel"].reshape(inputs, len(lost), -1)
+
+        def subtract(i: jax.Array, sums: jax.Array) -> jax.Array:
+            return sums - dense(x[..., channels[i]], kernel[:, channels[i]]).astype(sums.dtype)
+
+        return jax.lax.fori_loop(0, lost.sum(), subtract, sums).astype(model.dtype)  # type: ignore[no-any-return]
+
+    layer = without_lost if start == net.denses[0].name else lambda _: sums.astype(model.dtype)
+    _, seen = forward.apply(model, "fully_connected", params, x, masks, {start: layer})
+    return readout.reduce(net, seen)

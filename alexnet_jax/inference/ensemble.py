@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -14,6 +15,7 @@ from alexnet_jax.errors import UserError, listed
 from alexnet_jax.inference import images as inputs
 from alexnet_jax.inference.choosing import Chosen, choose
 from alexnet_jax.inference.evaluation import Evaluation, outcomes
+from alexnet_jax.inference.lesions import Lesion
 from alexnet_jax.inference.net import Net, Prediction, in_batches, ranked
 
 
@@ -21,9 +23,11 @@ from alexnet_jax.inference.net import Net, Prediction, in_batches, ranked
 class Ensemble:
     nets: Sequence[Net]
     ten_crop: bool = False
+    lesion: Lesion | None = None  # Of every net.
 
     def __post_init__(self) -> None:
         for net in self.nets:
+            net.masks(self.lesion)
             if net.classes != self.classes:
                 odd = sorted(set(net.classes) ^ set(self.classes)) or ["their order"]
                 raise UserError(
@@ -40,7 +44,7 @@ class Ensemble:
         """For each path in order, its predictions, or the reason why it could not be read."""
         names = {label: name for net in self.nets for label, name in net.description.names.items()}
 
-        def predict_batch(chunk: Sequence[str]) -> list[tuple[str, list[Prediction] | str]]:
+        def predict_batch(chunk: Sequence[Any]) -> list[tuple[str, list[Prediction] | str]]:
             decoded = {framing: inputs.decode_all(chunk, framing) for framing in self._framings()}
             # A picture may be too deep for only some of the nets.
             problems = {place: why for _, found in decoded.values() for place, why in found.items()}
@@ -51,11 +55,11 @@ class Ensemble:
 
             rows = iter(self._probabilities(read_by_all))
             return [
-                (path, problems.get(place) or ranked(next(rows), self.classes, names, top))
+                (str(path), problems.get(place) or ranked(next(rows), self.classes, names, top))
                 for place, path in enumerate(chunk)
             ]
 
-        for results in in_batches(predict_batch, paths):
+        for results in in_batches(predict_batch, list(inputs.with_rows(paths))):
             yield from results
 
     def choose(self, data: str | Path, split: str | None = None) -> Chosen:
@@ -98,11 +102,11 @@ class Ensemble:
         return Evaluation(self.classes, labels, guesses, probabilities, ranks, problems)
 
     def _framings(self) -> set[Framing]:
-        return {net.description.preprocessing.framing for net in self.nets}
+        return {net.framing() for net in self.nets}
 
     def _probabilities(self, batch: Callable[[Framing], np.ndarray]) -> np.ndarray:
         each = [
-            net.decoded_probabilities(batch(net.description.preprocessing.framing), self.ten_crop)
+            net.decoded_probabilities(batch(net.framing()), self.ten_crop, net.masks(self.lesion))
             for net in self.nets
         ]
         return np.asarray(np.mean(each, 0))

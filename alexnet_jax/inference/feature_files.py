@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from tqdm import tqdm
@@ -12,15 +12,25 @@ from tqdm import tqdm
 from alexnet_jax import files
 from alexnet_jax.errors import UserError
 from alexnet_jax.inference import images as inputs
+from alexnet_jax.inference.engine import Arrays
+from alexnet_jax.inference.lesions import Lesion
 from alexnet_jax.inference.net import Net, in_batches
 from alexnet_jax.inference.readout import Readout
 
 PATHS = "paths.txt"
 
 
-def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) -> list[str]:
-    """Returns what was wrong with the images that could not be read; they get no row."""
+def write_features(
+    net: Net,
+    paths: Sequence[str],
+    readout: Readout,
+    out: Path,
+    fit: inputs.Fit | None = None,
+    lesion: Lesion | None = None,
+) -> tuple[int, list[str]]:
+    """Returns the count of rows, and what was wrong with the images that got none."""
     readout.check(net.description.architecture)
+    framing, masks = net.framing(fit), net.masks(lesion)
     if broken := [path for path in paths if len(path.splitlines()) > 1]:
         raise UserError(f"{broken[0]!r} has a line break in its name, which {PATHS} cannot hold")
     # Arrays left from another call would not follow the new paths.txt.
@@ -28,11 +38,13 @@ def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) 
         if (out / name).exists():
             raise UserError(f"{out / name} exists: write the features into another folder")
 
-    def extract(
-        chunk: Sequence[str],
-    ) -> tuple[Sequence[str], dict[int, str], dict[str, np.ndarray]]:
-        batch, problems = inputs.decode_all(chunk, net.description.preprocessing.framing)
-        return chunk, problems, net.decoded_features(batch, readout)
+    images = list(inputs.with_rows(paths))
+
+    def extract(chunk: Sequence[Any]) -> tuple[Sequence[Any], inputs.Problems, list[Arrays]]:
+        problems: inputs.Problems = {}
+        batches = inputs.decode_in_runs(chunk, framing, problems)
+        found = [net.decoded_features(batch, readout, masks, fit) for batch in batches]
+        return chunk, problems, found
 
     out.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
@@ -42,19 +54,27 @@ def write_features(net: Net, paths: Sequence[str], readout: Readout, out: Path) 
 
         index = create(PATHS)
         arrays = {layer: create(f"{layer}.npy") for layer in dict.fromkeys(readout.layers)}
-        bar = stack.enter_context(tqdm(desc="Features", total=len(paths), unit="image", delay=2))
+        bar = stack.enter_context(tqdm(desc="Features", total=len(images), unit="image", delay=2))
         rows = 0
+        shapes: dict[str, tuple[int, ...]] = {}  # Of the rows so far.
         unreadable: list[str] = []
-        for chunk, problems, found in in_batches(extract, paths):
+        for chunk, problems, results in in_batches(extract, images):
             index.writelines(
-                os.fsencode(path) + b"\n" for i, path in enumerate(chunk) if i not in problems
+                os.fsencode(str(image)) + b"\n"
+                for i, image in enumerate(chunk)
+                if i not in problems
             )
-            rows += len(chunk) - len(problems)
-            for layer, file in arrays.items():
-                _append(file, found[layer], rows)
+            for found in results:
+                count = len(found[readout.layers[0]])
+                for layer, file in arrays.items() if count or not rows else ():
+                    shape = found[layer].shape[1:]
+                    inputs.require_one_shape([shapes[layer] if rows else shape, shape])
+                    shapes[layer] = shape
+                    _append(file, found[layer], rows + count)
+                rows += count
             unreadable += problems.values()
             bar.update(len(chunk))
-    return unreadable
+    return rows, unreadable
 
 
 def _append(file: BinaryIO, block: np.ndarray, rows: int) -> None:

@@ -1,7 +1,8 @@
 """Which activations to read from a net, and in what form."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,12 @@ class Readout:
     before_activation: bool = False
     tower: int | None = None
     pool: str | None = None
+
+    @classmethod
+    def of(cls, net: Architecture, layers: str | Sequence[str], *options: Any) -> "Readout":
+        readout = cls((layers,) if isinstance(layers, str) else tuple(layers), *options)
+        readout.check(net)
+        return readout
 
     def check(self, net: Architecture) -> None:
         for layer in self.layers or ("",):

@@ -51,7 +51,7 @@ def test_torchvisions_tensors_are_one_image_each(net, mode, tmp_path):
     tensor = torchvision.io.decode_image(str(path))
     for form in (tensor, [tensor], tensor[None]):
         assert_same(net, form, path)
-    with pytest.raises(UserError, match="must be uint8"):
+    with pytest.raises(UserError, match="from 0 to 1"):
         net.predict(tensor.bfloat16().requires_grad_())
 
 
@@ -101,7 +101,7 @@ def test_a_deep_file_opened_with_pillow_keeps_its_low_bits(tmp_path):
     [
         *(None, 3, [None], "a\0b", b"", {"image": PIXELS}, [(PIXELS, 0)], PIXELS.tolist()),
         *(np.uint8(3), PIXELS.ravel(), PIXELS[:0], PIXELS[..., :2], PIXELS[None, None]),
-        *(np.zeros((5, 28, 28), np.uint8), [PIXELS[None]], PIXELS.astype(int), PIXELS > 9),
+        *([PIXELS[None]], PIXELS.astype(int), PIXELS > 9),
         *(io.StringIO("a.jpg"), Image.new("RGB", (0, 0))),
     ],
     ids=lambda wrong: type(wrong).__name__,

@@ -41,8 +41,8 @@ def test_paths_pillow_images_and_arrays_agree(net, tmp_path):
     inputs = net.preprocess(forms)
     assert inputs.shape == (5, 64, 64, 3) and (inputs == inputs[0]).all()
     assert net.predict(path) == net.predict(np.asarray(image)[None]) and net.predict([]) == []
-    with pytest.raises(UserError, match="must be uint8"):
-        net.predict(np.asarray(image) / 255)
+    with pytest.raises(UserError, match="from 0 to 1"):
+        net.predict(np.float32(image))
     with pytest.raises(UserError, match="missing.jpg"):
         net.predict([path, "missing.jpg"])
 

@@ -34,6 +34,7 @@ class Framing:
             pixels as white. Runs of version 0.1.0 learnt from pictures that were read so.
         fit: "crop" scales the short side to `size` and keeps the central square (paper §2). "pad"
             scales the long side and fills the rest with grey. "stretch" scales each side.
+            "none", which is not for training, leaves the picture at its own size.
     """
 
     size: int = 256
@@ -46,6 +47,11 @@ class Framing:
     def from_json(cls, fields: dict[str, Any]) -> "Framing":
         levels = fields.get("levels")
         return cls(**{"legacy": True, **fields, "levels": levels and tuple(levels)})
+
+    @property
+    def may_shrink(self) -> bool:
+        """Whether a large picture may lose detail already while it is decoded."""
+        return self.resize == "fast" and self.fit != "none"
 
     def fitted(self, fit: str, crop: int) -> "Framing":
         """For a net that reads `crop` pixels. A whole picture gets no margin for it to cut off."""
@@ -84,7 +90,10 @@ def is_image(path: str | Path) -> bool:
 
 
 def decode(picture: Picture, framing: Framing) -> np.ndarray:
-    """Returns uint8 [size, size, 3] from a file's bytes, a Pillow image or uint8 [H, W, 3]."""
+    """Returns uint8 [size, size, 3] from a file's bytes, a Pillow image or uint8 [H, W, 3].
+
+    An array of float32, on the same scale, stays float32.
+    """
     if isinstance(picture, np.ndarray):
         return _filled(_scaled(picture, framing), framing)
     with _as_unreadable():
@@ -149,7 +158,7 @@ def _plain_jpeg(image: Image.Image, content: bytes, framing: Framing) -> np.ndar
         return None
     # libjpeg-turbo can halve a photo while it decodes, by dropping the high frequencies.
     side = min(image.size)
-    halvings = max(1, side // framing.size).bit_length() - 1 if framing.resize == "fast" else 0
+    halvings = max(1, side // framing.size).bit_length() - 1 if framing.may_shrink else 0
     width, height = (-(-length // 2**halvings) for length in image.size)
     try:
         return np.asarray(simplejpeg.decode_jpeg(content, min_height=height, min_width=width))
@@ -170,14 +179,14 @@ def _any_picture(
         image = depth.to_8_bits(deep, framing.levels)
     assert image
     image.load()  # Which may turn it.
-    vast = framing.resize == "fast" and image.width * image.height > _VAST
+    vast = framing.may_shrink and image.width * image.height > _VAST
     shrink = max(1, min(image.size) // (8 * framing.size)) if vast else 1
     background = "white" if framing.legacy else colour.background_for(image)
     return colour.to_rgb(image, profile, background, shrink)
 
 
 def _scaled(pixels: np.ndarray, framing: Framing) -> np.ndarray:
-    if pixels.shape[:2] == (framing.size, framing.size):
+    if framing.fit == "none" or pixels.shape[:2] == (framing.size, framing.size):
         return pixels
     if framing.fit == "pad":
         return geometry.within(pixels, framing.size)

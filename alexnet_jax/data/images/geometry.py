@@ -49,6 +49,8 @@ def padded(pixels: np.ndarray, size: int) -> np.ndarray:
 
 
 def square_like_torchvision(pixels: np.ndarray, size: int) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.dtype != np.uint8:  # Pillow has floats only for one channel.
+        return np.dstack([square_like_torchvision(pixels[..., i], size) for i in range(3)])
     side = min(pixels.shape[:2])
     # Only a sliver of an image is trimmed here, which would be scaled up to a vast one.
     top, left = (max(0, length - _MAX_ASPECT * side) // 2 for length in pixels.shape[:2])

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from alexnet_jax.data.images.decode import Framing
-from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from alexnet_jax.errors import UserError, listed, require
 from alexnet_jax.model.alexnet import Params
 from alexnet_jax.model.tables import Architecture
@@ -19,11 +19,7 @@ _MODULES = {
     **{f"conv{n}": f"features.{i}" for n, i in enumerate((0, 3, 6, 8, 10), 1)},
     **{f"fc{n}": f"classifier.{i}" for n, i in enumerate((1, 4, 6), 6)},
 }
-_PREPROCESSING = Preprocessing(
-    Framing(256, "torchvision"),
-    mean=tuple(255 * value for value in (0.485, 0.456, 0.406)),
-    std=tuple(255 * value for value in (0.229, 0.224, 0.225)),
-)
+_PREPROCESSING = Preprocessing(Framing(256, "torchvision"), IMAGENET_MEAN, IMAGENET_STD)
 
 
 def read(path: Path, class_file: Path | None = None) -> tuple[Description, Params]:
