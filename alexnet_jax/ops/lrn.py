@@ -46,20 +46,34 @@ def lrn(a: jax.Array, c: LRN, towers: int = 1) -> jax.Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _lean_lrn(a: jax.Array, c: LRN) -> jax.Array:
     """Sums in float32, and takes square roots where the definition calls pow."""
-    return (a * _powers(a, c)[0]).astype(a.dtype)
+    return (a * _scale(_root(a, c), c)).astype(a.dtype)
 
 
-def _powers(a: jax.Array, c: LRN) -> tuple[jax.Array, jax.Array]:
-    """s ** -beta and 1 / s, where s is the bracket in the definition."""
-    root = lax.rsqrt(c.k + c.alpha * _window_sum(jnp.square(a.astype(jnp.float32)), c.n))
-    return root * jnp.sqrt(root) if c.beta == 0.75 else root ** (2 * c.beta), root * root
+def _root(a: jax.Array, c: LRN) -> jax.Array:
+    """s ** -0.5, where s is the bracket in the definition."""
+    return lax.rsqrt(c.k + c.alpha * _window_sum(jnp.square(a.astype(jnp.float32)), c.n))
+
+
+def _scale(root: jax.Array, c: LRN) -> jax.Array:
+    return root * jnp.sqrt(root) if c.beta == 0.75 else root ** (2 * c.beta)
 
 
 @_lean_lrn.defjvp
-def _derivative(c: LRN, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _with_derivative(c: LRN, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """db_i = s_i^-beta (da_i - 2 alpha beta a_i / s_i * the sum over i's window of a_j da_j)."""
     (a,), (da,) = primals, tangents
-    scale, inverse = _powers(a, c)
-    da = da.astype(jnp.float32)
-    through_neighbours = 2 * c.alpha * c.beta * inverse * (a * _window_sum(a * da, c.n))
-    return _lean_lrn(a, c), (scale * (da - through_neighbours)).astype(a.dtype)
+
+    # A gradient then keeps only `root`, and none of the arrays that are made from it.
+    @functools.partial(jax.checkpoint, prevent_cse=(True, False))
+    def derivative(root: jax.Array, da: jax.Array) -> jax.Array:
+        # This window sum is written so that its transpose is `_window_sum`, which XLA vectorises.
+        edges = [[(0, 0)] * (a.ndim - 1) + [(i, c.n - 1 - i)] for i in range(c.n)]
+        products = a * da
+        sums = (functools.reduce(jnp.add, (jnp.pad(products, edge) for edge in edges)))
+        sums = lax.optimization_barrier(sums)[..., c.n // 2 :][..., : a.shape[-1]]
+        through_neighbours = root * root * (a * sums)
+        return _scale(root, c) * (da - 2 * c.alpha * c.beta * through_neighbours)
+
+    root = _root(a, c)
+    b, db = a * _scale(root, c), derivative(root, da.astype(jnp.float32))
+    return b.astype(a.dtype), db.astype(a.dtype)

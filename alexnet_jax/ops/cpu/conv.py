@@ -30,7 +30,7 @@ def prepare(
     if inputs * stride**2 < _FEWEST_CHANNELS:
         return Partial(_patch_conv, kernel) if keeps_size and towers == 1 else None
     if keeps_size and images >= (_SPECTRAL_BATCH if tiled else 4):
-        w = spectral.transform_kernel(kernel, height, width, towers)
+        w = spectral.transform_kernel(kernel.astype(x.dtype), height, width, towers)
         return Partial(functools.partial(spectral.convolve, size), w)
     if tiled:
         w = winograd.transform_kernel(kernel, stride, towers)

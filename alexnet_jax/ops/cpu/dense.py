@@ -1,28 +1,53 @@
-"""A fully connected layer for one image, whose cost is reading the weights."""
+"""A fully connected layer on a CPU, where a small batch's cost is reading the weights."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+_SPARSE_IMAGES = 3
 _ROWS_AT_ONCE = 8
+_ROUNDED_IMAGES = 48  # Fewer do not repay rounding float32 weights to bfloat16 at every call.
+
+
+def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Equals x @ kernel, in the dtype of x."""
+    dtype = x.dtype if len(x) >= _ROUNDED_IMAGES else jnp.promote_types(x.dtype, kernel.dtype)
+    return _product(x.astype(dtype), kernel.astype(dtype)).astype(x.dtype)
 
 
 @jax.custom_jvp
-def skipping_zeros(x: jax.Array, kernel: jax.Array) -> jax.Array:
+def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _skipping_zeros(x, kernel) if len(x) <= _SPARSE_IMAGES else x @ kernel
+
+
+def _along_inputs(dx: jax.Array, _: Any, x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Written so that its transpose is kernel @ dy.T, which reads the weights in their order."""
+    if kernel.dtype != "float32":
+        return dx @ kernel
+    columns = lax.dot_general(kernel, lax.optimization_barrier(dx.T), (((0,), (0,)), ((), ())))
+    return lax.optimization_barrier(columns).T  # type: ignore[no-any-return]
+
+
+_product.defjvps(_along_inputs, lambda dk, _, x, kernel: x @ dk)
+
+
+def _skipping_zeros(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """After a ReLU most inputs are zero, and their rows of the kernel need never be read."""
-    inputs = x.shape[1]
-    (rows,) = jnp.nonzero(x[0], size=inputs + _ROWS_AT_ONCE, fill_value=inputs)
-    values = x[0].at[rows].get(mode="fill", fill_value=0).astype(jnp.float32)
+    inputs, used = x.shape[1], (x != 0).any(0)
+    (rows,) = jnp.nonzero(used, size=inputs + 2 * _ROWS_AT_ONCE, fill_value=inputs)
+    values = x.T.at[rows].get(mode="fill", fill_value=0).astype(jnp.float32)
 
     def add_rows(turn: jax.Array, total: jax.Array) -> jax.Array:
         for i in range(_ROWS_AT_ONCE):
             place = turn * _ROWS_AT_ONCE + i
-            total += values[place] * lax.dynamic_slice_in_dim(kernel, rows[place], 1)
+            total += values[place][:, None] * lax.dynamic_slice_in_dim(kernel, rows[place], 1)
         return total
 
-    turns, zero = -(-jnp.count_nonzero(x) // _ROWS_AT_ONCE), jnp.zeros((1, kernel.shape[1]))
-    total = lax.fori_loop(1, turns, add_rows, add_rows(jnp.int32(0), zero))
-    return jnp.asarray(total, x.dtype)
+    def add_turns(first: jax.Array, last: jax.Array) -> jax.Array:
+        start = add_rows(first, jnp.zeros((len(x), kernel.shape[1])))
+        return lax.fori_loop(first + 1, last, add_rows, start)  # type: ignore[no-any-return]
 
-
-skipping_zeros.defjvps(lambda dx, _, x, kernel: dx @ kernel, lambda dk, _, x, kernel: x @ dk)
+    half = jnp.maximum(1, -(-used.sum() // (2 * _ROWS_AT_ONCE)))  # Two loops keep two cores busy.
+    return (add_turns(0 * half, half) + add_turns(half, 2 * half)).astype(x.dtype)

@@ -90,15 +90,16 @@ def transform_kernel(kernel: jax.Array, height: int, width: int, towers: int) ->
     """[factors * towers, in, out], for images of this height and width."""
     size, _, inputs, outputs = kernel.shape
     w = kernel.reshape(size * size, inputs, towers, -1).swapaxes(1, 2)
-    w = jnp.matmul(_transforms(height, width, size).kernel, w.reshape(size * size, -1))
+    w = _transforms(height, width, size).kernel.astype(w.dtype) @ w.reshape(size * size, -1)
     return w.reshape(-1, inputs, outputs // towers)
 
 
 def convolve(size: int, w: jax.Array, x: jax.Array) -> jax.Array:
     """Equals `plain_conv` at stride 1, with the kernel of this odd size that `w` is the transform
     of, and the padding that keeps the image's size."""
-    (images, height, width, channels), inputs, dtype = x.shape, w.shape[1], x.dtype
-    towers, t = channels // inputs, _transforms(height, width, size)
+    (images, height, width, channels), inputs = x.shape, w.shape[1]
+    towers = channels // inputs
+    t = _Transforms(*(matrix.astype(x.dtype) for matrix in _transforms(height, width, size)))
     groups, factors, _ = t.across.shape
 
     # With the pixels outermost, every stage is a matrix product over contiguous memory.
@@ -109,4 +110,4 @@ def convolve(size: int, w: jax.Array, x: jax.Array) -> jax.Array:
     y = jnp.matmul(t.back_across, y.reshape(groups, factors, -1))
     y = jnp.matmul(t.back_down, y.reshape(2 * groups, -1))
     y = y.reshape(height, width, towers, images, -1).transpose(3, 0, 1, 2, 4)
-    return lax.collapse(y, 3).astype(dtype)
+    return lax.collapse(y, 3)

@@ -79,7 +79,7 @@ def convolve(
     """Equals `plain_conv` with the kernel of this size that `w` is the transform of."""
     (_, *sides, channels), towers, folded = x.shape, w.shape[2], -(-size // stride)
     of_data, _, of_output = _matrices(folded)
-    (tile, span), inputs = of_output.shape, channels // towers
+    tile, span = of_output.shape
     height, width = ((side + sum(padding) - size) // stride + 1 for side in sides)
     tiles = -(-height // tile), -(-width // tile)
 
@@ -90,12 +90,14 @@ def convolve(
         # Padded as whole rows of pixels: a CPU cannot vectorise over three channels.
         edges = (0, 0, 0), (before, below, 0), (before * channels, right * channels, 0)
         x = lax.pad(lax.collapse(x, 2), jnp.zeros((), x.dtype), edges)
+        x = lax.optimization_barrier(x) if stride > 1 else x
+        x = x.reshape(images, rows, stride, columns, -1).swapaxes(2, 3)
         spans = _gather(
-            x.reshape(images, rows, stride, columns, towers, stride * inputs),
-            (span, span, towers, images, *tiles, stride),
-            lambda i, j, t, n, row, column, line: (n, row * tile + i, line, column * tile + j, t),
+            x.reshape(images, rows, columns, towers, -1),
+            (span, span, towers, images, *tiles),
+            lambda i, j, t, n, row, column: (n, row * tile + i, column * tile + j, t),
         )
-        spans = spans.reshape(span, span, towers, -1, w.shape[-2])
+        spans = lax.collapse(spans, 3, 6)
         # In float32, since these transforms would magnify bfloat16's rounding.
         y = _transform(of_output, _transform(of_data, spans.astype("float32")) @ w)
         y = _gather(
