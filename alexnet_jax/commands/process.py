@@ -9,7 +9,6 @@ import warnings
 
 from tqdm import tqdm
 
-from alexnet_jax.commands.allocator import tune_allocator
 from alexnet_jax.files import cache_folder
 
 _OPEN_FILES = 8192
@@ -21,7 +20,6 @@ class _AboveTheBar(logging.Handler):
 
 
 def set_up() -> None:
-    tune_allocator()
     _cache_compilations()
     # Prepared ImageNet has some 330 shards, and macOS allows 256 open files unless asked.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from alexnet_jax.ops.cpu.scratch import with_scratch
+
 
 def compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
@@ -34,7 +36,17 @@ class jit:
         return self._jit(compiler_options=compiler_options())
 
     def lower(self, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
-        return self.outermost.lower(*args, **kwargs)  # type: ignore[no-any-return]
+        return self._jit(compiler_options=compiler_options()).lower(*args, **kwargs)
+
+
+class jit_step(jit):
+    """`jit` for a function of a `TrainState`, which keeps its working memory on a CPU."""
+
+    @functools.cached_property
+    def outermost(self) -> Any:
+        if jax.default_backend() != "cpu":
+            return super().outermost
+        return with_scratch(self._jit(), "donate_argnums" in self._jit.keywords, compiler_options())
 
 
 def steps_per_dispatch(multiply_adds: int) -> int:

@@ -43,7 +43,7 @@ class Dispatch:
 
         def step(i: jax.Array, carry: Any) -> tuple[TrainState, Metrics]:
             state, history = carry
-            batch = jax.tree.map(lambda *arrays: jnp.stack(arrays)[i], *batches)
+            batch = jax.tree.map(lambda *arrays: lax.select_n(i, *arrays), *batches)
             if resident is not None:
                 batch = resident[0][batch], jnp.where(batch < 0, NO_LABEL, resident[1][batch])
             images = self._augmented(state, batch[0], step_keys(key, state.step)[0])

@@ -42,8 +42,8 @@ class Loop:
     def __post_init__(self) -> None:
         settings, dispatch = self.settings, Dispatch(self.settings, self.about)
         self._feed = Feed(settings, self.dataset, self.about.preprocessing.framing, self.state.mesh)
-        self._train_steps = compiling.jit(dispatch.train, donate_argnums=0)
-        self._validation_step = compiling.jit(dispatch.validate)
+        self._train_steps = compiling.jit_step(dispatch.train, donate_argnums=0)
+        self._validation_step = compiling.jit_step(dispatch.validate)
         work = settings.batch_size * self.about.architecture.multiply_adds
         self._most_steps = settings.steps_per_dispatch or compiling.steps_per_dispatch(work)
         if not self.dataset.may_steer(len(self.dataset.validation)):

@@ -10,7 +10,7 @@ def metrics_of(logits: jax.Array, labels: jax.Array, smoothing: float = 0.0) -> 
     """The mean cross-entropy and errors, for logits [N, classes]. A label of -1 marks padding."""
     logs, classes = jax.nn.log_softmax(logits), jnp.arange(logits.shape[1])[None]
     own = jnp.where(classes == labels[:, None], logs, 0).sum(1, keepdims=True)
-    losses = -(1 - smoothing) * own[:, 0] - (smoothing and smoothing * logs.mean(1))
+    losses = -(1 - smoothing) * own[:, 0] - smoothing * logs.mean(1)
     losses = jnp.where(labels < classes.size, losses, jnp.nan)  # No such class: fail loudly.
     # A tie goes to the earlier class, as in `predict`, and NaN is never right.
     rank = (~((logs < own) | ((logs == own) & (classes >= labels[:, None])))).sum(1)

@@ -72,7 +72,7 @@ def step_keys(key: jax.Array, step: jax.Array) -> jax.Array:
     return jax.random.split(jax.random.fold_in(key, step))
 
 
-@functools.partial(compiling.jit, donate_argnames="state", static_argnames="label_smoothing")
+@functools.partial(compiling.jit_step, donate_argnums=0)
 def train_step(
     state: TrainState,
     images: jax.Array,
@@ -107,7 +107,7 @@ def train_step(
     return state.replace(step=state.step + 1, params=params, opt_state=opt_state).sharded(), metrics
 
 
-@compiling.jit
+@compiling.jit_step
 def eval_step(state: TrainState, images: jax.Array, labels: jax.Array) -> Metrics:
     """The metrics of a batch as in `train_step`, without dropout."""
     _check_batch(state, images, labels)

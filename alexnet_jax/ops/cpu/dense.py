@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-_SPARSE_IMAGES = 3
+SPARSE_IMAGES = 3
 _ROWS_AT_ONCE = 8
 _ROUNDED_IMAGES = 48  # Fewer do not repay rounding float32 weights to bfloat16 at every call.
+_BLOCK_WEIGHTS = 1 << 20
 
 
 def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -17,9 +18,15 @@ def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return _product(x.astype(dtype), kernel.astype(dtype)).astype(x.dtype)
 
 
+def by_transposed(transposed: jax.Array, x: jax.Array) -> jax.Array:
+    """Equals x @ transposed.T. XLA copies a product's right factor first, so that is the batch."""
+    columns = jnp.matmul(transposed, lax.optimization_barrier(x.T), preferred_element_type="f4")
+    return lax.optimization_barrier(columns).T.astype(x.dtype)  # type: ignore[no-any-return]
+
+
 @jax.custom_jvp
 def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return _skipping_zeros(x, kernel) if len(x) <= _SPARSE_IMAGES else x @ kernel
+    return (_skipping_zeros if len(x) <= SPARSE_IMAGES else _in_blocks)(x, kernel).astype(x.dtype)
 
 
 def _along_inputs(dx: jax.Array, _: Any, x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -31,6 +38,21 @@ def _along_inputs(dx: jax.Array, _: Any, x: jax.Array, kernel: jax.Array) -> jax
 
 
 _product.defjvps(_along_inputs, lambda dk, _, x, kernel: x @ dk)
+
+
+def _in_blocks(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """XLA's copy of a whole kernel would be new memory at every call. A block's stays in cache."""
+    inputs, units = kernel.shape
+    rows = min(inputs, max(64, _BLOCK_WEIGHTS // units))
+
+    def product(first: Any, count: int) -> jax.Array:
+        part = lax.dynamic_slice_in_dim(x, first, count, 1)
+        block = lax.dynamic_slice_in_dim(kernel, first, count)
+        return jnp.matmul(part, block, preferred_element_type=jnp.promote_types(x.dtype, "f4"))
+
+    blocks, rest = divmod(inputs - 1, rows)
+    start = product(blocks * rows, rest + 1)
+    return lax.fori_loop(0, blocks, lambda i, y: y + product(i * rows, rows), start)  # type: ignore[no-any-return]
 
 
 def _skipping_zeros(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -50,4 +72,4 @@ def _skipping_zeros(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return lax.fori_loop(first + 1, last, add_rows, start)  # type: ignore[no-any-return]
 
     half = jnp.maximum(1, -(-used.sum() // (2 * _ROWS_AT_ONCE)))  # Two loops keep two cores busy.
-    return (add_turns(0 * half, half) + add_turns(half, 2 * half)).astype(x.dtype)
+    return add_turns(0 * half, half) + add_turns(half, 2 * half)

@@ -1,0 +1,70 @@
+"""Keeping a program's working memory from one call to the next.
+
+XLA takes that memory from malloc at every call. glibc maps any block over 32 MiB afresh, so the
+kernel has to fault each page in again, which can take as long as the arithmetic. But XLA also uses
+a donated argument's buffer for whatever fits in it, until an output is written there. So the
+program is given spare arrays, which it overwrites at its end and hands back for the next call.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+# XLA stores what these compute, and fuses most other operations away.
+_STORED = ("dot_general", "conv_general_dilated", "scan", "optimization_barrier")
+_SMALLEST_BYTES, _REUSED_BYTES = 1 << 20, 32 << 20
+
+
+def with_scratch(step: Any, donate: bool, compiler_options: dict[str, Any]) -> Callable[..., Any]:
+    """Compiles a jitted function whose first argument has a `mesh`, and may be donated."""
+
+    def run(scratch: list[jax.Array], state: Any, args: Any, kwargs: Any) -> Any:
+        results = step(state, *args, **kwargs)
+        # Made from the results, so that nothing is overwritten until they are all there.
+        small = [x for x in jax.tree.leaves(results) if x.ndim < 2 and x.dtype == "float32"]
+        last = jax.lax.optimization_barrier(sum(x.sum() for x in small))
+        return results, _filled(tuple(x.shape[1] for x in scratch), state.mesh, last)
+
+    run.__name__ = step.__name__
+    options: Any = {"keep_unused": True, "compiler_options": compiler_options}
+    compiled = jax.jit(run, donate_argnums=(0, 1) if donate else 0, **options)
+    kept: dict[Any, list[jax.Array]] = {}  # For the latest shapes alone.
+
+    def call(state: Any, *args: Any, **kwargs: Any) -> Any:
+        leaves, tree = jax.tree.flatten((state, args, kwargs))
+        shapes = tree, tuple(map(jnp.shape, leaves))
+        if (scratch := kept.pop(shapes, None)) is None:
+            kept.clear()
+            scratch = _filled(_sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr), state.mesh, 0)
+        results, kept[shapes] = compiled(scratch, state, args, kwargs)
+        return results
+
+    return call
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _filled(sizes: tuple[int, ...], mesh: Mesh, value: Any) -> list[jax.Array]:
+    each = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    arrays = [jnp.full((mesh.size, size), value, jnp.float32) for size in sizes]
+    return jax.lax.with_sharding_constraint(arrays, each)  # type: ignore[no-any-return]
+
+
+def _sizes(jaxpr: Any) -> tuple[int, ...]:
+    """In floats. A spare array holds one buffer at a time, and half of them are alive at once."""
+    sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)[::2]
+    # Round sizes are filled quickest. No two are equal, or XLA would fill one and copy it.
+    return tuple((n // 4096 + len(sizes) - i) * 1024 for i, n in enumerate(sizes) if sum(sizes) > _REUSED_BYTES)
+
+
+def _stored_bytes(jaxpr: Any) -> Iterator[int]:
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _STORED:
+            yield from (math.prod(v.aval.shape) * v.aval.dtype.itemsize for v in equation.outvars)
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from _stored_bytes(inner)
