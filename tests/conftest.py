@@ -74,3 +74,9 @@ def small_disk(tmp_path):
         pytest.skip("mounting a small file system needs root on Linux")
     yield disk
     making.execute(["umount", "--lazy", disk])
+
+
+@pytest.fixture
+def native_bfloat16(monkeypatch):
+    """Takes the CPU's bfloat16 path, whether or not this one has the instructions."""
+    monkeypatch.setattr("alexnet_jax.ops.backend._cpu_multiplies_bfloat16", lambda: True)

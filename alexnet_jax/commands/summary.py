@@ -22,7 +22,8 @@ def run(args: argparse.Namespace) -> int:
     # A mesh that is given in full is described whether or not this machine has it.
     devices = None if jax.default_backend() == "cpu" or settings.mesh[1] else jax.device_count()
     model, data = mesh_shape(*settings.mesh, net.towers, batch_size, devices)
-    mesh, precision = AbstractMesh((data, model), BOTH_AXES), settings.model(net).dtype
+    mesh = AbstractMesh((data, model), BOTH_AXES)
+    precision = settings.model(net).dtype if settings.precision == "auto" else settings.precision
     print(f"{net.name}: {net.classes} classes, {net.crop}x{net.crop} input, {precision}")
     print(f"Mesh: {data} x {model} (data x model), batch {batch_size}\n")
 

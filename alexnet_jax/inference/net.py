@@ -22,6 +22,7 @@ from alexnet_jax.inference.lesions import Lesion, Masks, masks_of
 from alexnet_jax.inference.readout import Readout
 from alexnet_jax.inference.receptive_fields import ReceptiveField, receptive_fields
 from alexnet_jax.model.alexnet import AlexNet, Params
+from alexnet_jax.ops.backend import no_slower
 from alexnet_jax.parallel.mesh import provide_cpu_devices
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import Choice, read_weights, write_run
@@ -45,13 +46,13 @@ def load(run: str | Path, step: Choice = "best", precision: str = "float32") -> 
     Args:
         run: A run folder, or one of its checkpoints.
         step: "best" on validation (the latest if there is none yet), "latest", or a step.
-        precision: What the layers compute in: "float32", or "bfloat16", which is quicker.
+        precision: What the layers compute in: "float32", or "bfloat16" where that is quicker.
     """
     if precision not in ("float32", "bfloat16"):
         raise UserError(f"precision must be float32 or bfloat16, not {precision!r}")
     provide_cpu_devices(2)  # So that two towers can still be trained side by side afterwards.
     description, params, step = read_weights(run, step)
-    model = AlexNet(description.architecture, precision)
+    model = AlexNet(description.architecture, no_slower(precision))
     return Net(description, step, Engine(model, description.preprocessing, params))
 
 

@@ -27,7 +27,8 @@ class TowerConv(nn.Module):
         shape = (layer.size, layer.size, net.channels_read(layer), kernels)
         kernel = self.param("kernel", self.initializer.kernel(net, layer), shape)
         bias = self.param("bias", self.initializer.biases(net, layer), (kernels,))
-        return conv(x, kernel, layer.stride, layer.padding) + bias.astype(x.dtype)[None, None, None]
+        y = conv(x, kernel, layer.stride, layer.padding)
+        return (y + bias[None, None, None]).astype(x.dtype)
 
 
 class LocalResponseNorm(nn.Module):
@@ -67,4 +68,4 @@ class ShardedDense(nn.Module):
         units = layer.units // device_count(unit_axes(layer.units))
         kernel = self.param("kernel", self.initializer.kernel(net, layer), (x.shape[-1], units))
         bias = self.param("bias", self.initializer.biases(net, layer), (units,))
-        return dense(x, kernel) + bias.astype(x.dtype)[None]
+        return (dense(x, kernel) + bias[None]).astype(x.dtype)

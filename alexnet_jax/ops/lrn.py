@@ -69,7 +69,7 @@ def _with_derivative(c: LRN, primals: Any, tangents: Any) -> tuple[jax.Array, ja
         # This window sum is written so that its transpose is `_window_sum`, which XLA vectorises.
         edges = [[(0, 0)] * (a.ndim - 1) + [(i, c.n - 1 - i)] for i in range(c.n)]
         products = a * da
-        sums = (functools.reduce(jnp.add, (jnp.pad(products, edge) for edge in edges)))
+        sums = functools.reduce(jnp.add, (jnp.pad(products, edge) for edge in edges))
         sums = lax.optimization_barrier(sums)[..., c.n // 2 :][..., : a.shape[-1]]
         through_neighbours = root * root * (a * sums)
         return _scale(root, c) * (da - 2 * c.alpha * c.beta * through_neighbours)

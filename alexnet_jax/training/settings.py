@@ -15,6 +15,7 @@ from alexnet_jax.errors import UserError
 from alexnet_jax.model.alexnet import AlexNet
 from alexnet_jax.model.initializer import Initializer
 from alexnet_jax.model.tables import Architecture
+from alexnet_jax.ops.backend import no_slower
 from alexnet_jax.training.optimizer import Optimizer
 from alexnet_jax.training.schedule import Schedule
 
@@ -80,7 +81,7 @@ class Settings:
         dtype = automatic if self.precision == "auto" else self.precision
         share = architecture.classes / max(architecture.classes, self.init_bias_classes)
         bias = self.initializer.bias * math.sqrt(share)
-        return AlexNet(architecture, dtype, replace(self.initializer, bias=bias))
+        return AlexNet(architecture, no_slower(dtype), replace(self.initializer, bias=bias))
 
     def frozen_layers(self, architecture: Architecture) -> list[str]:
         layers, last = architecture.layer_names[:-1], self.init_freeze

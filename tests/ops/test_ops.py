@@ -129,3 +129,29 @@ def test_a_dense_product_equals_the_plain_one(seed, images):
     x = normal(random, images, random.integers(9, 70))
     x[:, 1:] *= random.random(x.shape[1] - 1) < seed / 4
     assert_same_value_and_gradient(dense.dense, jnp.matmul, x, normal(random, x.shape[1], 5))
+
+
+@pytest.mark.parametrize("inputs", [512, 513, 1100])
+def test_a_kernel_that_is_read_in_blocks_gives_the_same_product(inputs):
+    random = np.random.default_rng(0)
+    x, kernel = normal(random, 5, inputs), normal(random, inputs, 4096)
+    assert_same_value_and_gradient(dense.dense, jnp.matmul, x, kernel)
+
+
+@pytest.mark.parametrize("images", [2, 8, 64])
+def test_bfloat16_is_within_its_rounding_of_the_float32_definitions(images):
+    random = np.random.default_rng(0)
+    x, kernel, matrix = (normal(random, *s) for s in [(images, 9, 9, 16), (3, 3, 8, 6), (486, 7)])
+
+    def results(convolve, multiply, dtype):
+        def net(x, kernel, matrix):
+            y = convolve(x.astype(dtype), kernel, 1, (1, 1))
+            return multiply(y.reshape(images, -1), matrix).astype("float32")
+
+        y, pull_back = jax.vjp(net, x, kernel, matrix)
+        return y, *pull_back(jnp.cos(jnp.arange(y.size)).reshape(y.shape))
+
+    tuned = jax.jit(lambda: results(conv.conv, dense.dense, "bfloat16"))()
+    plain = jax.jit(lambda: results(conv.plain_conv, jnp.matmul, "float32"))()
+    for actual, expected in zip(tuned, plain, strict=True):
+        assert 1e-4 < relative_error(actual, np.float64(expected)) < 0.02

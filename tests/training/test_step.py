@@ -96,8 +96,8 @@ def test_the_step_moves_activations_and_never_a_fully_connected_weight(data, sav
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_step_lowers_for_accelerators_with_their_own_convolutions(platform):
-    step, arguments, _, _ = full_step(2, "bfloat16", steps=3)
     with tuned_for(platform):
+        step, arguments, _, _ = full_step(2, "bfloat16", steps=3)
         exported = jax.export.export(step, platforms=[platform])(*arguments)
     convolutions = re.findall(r"stablehlo\.convolution.*", exported.mlir_module())
     assert len(convolutions) == 14  # Five forwards, five for kernels and four for inputs.

@@ -45,10 +45,16 @@ def test_several_steps_a_dispatch_on_resident_data_give_the_same_run(run, photos
     np.testing.assert_allclose(weights(tmp_path), weights(run), atol=2e-5)
 
 
+@pytest.mark.usefixtures("native_bfloat16")
 def test_bfloat16_follows_the_float32_curve(run, photos, tmp_path):
     train(photos, tmp_path, {"precision": "bfloat16"})
     np.testing.assert_allclose(losses(tmp_path), losses(run), rtol=0.03)
     assert losses(tmp_path) != losses(run)
+
+
+def test_a_cpu_that_would_emulate_bfloat16_trains_in_float32(run, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("alexnet_jax.ops.backend._cpu_multiplies_bfloat16", lambda: False)
+    assert losses(train(photos, tmp_path, {"precision": "bfloat16"})) == losses(run)
 
 
 @pytest.fixture

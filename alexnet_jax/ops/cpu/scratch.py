@@ -58,8 +58,10 @@ def _filled(sizes: tuple[int, ...], mesh: Mesh, value: Any) -> list[jax.Array]:
 def _sizes(jaxpr: Any) -> tuple[int, ...]:
     """In floats. A spare array holds one buffer at a time, and half of them are alive at once."""
     sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)[::2]
+    if sum(sizes) < _REUSED_BYTES:
+        return ()
     # Round sizes are filled quickest. No two are equal, or XLA would fill one and copy it.
-    return tuple((n // 4096 + len(sizes) - i) * 1024 for i, n in enumerate(sizes) if sum(sizes) > _REUSED_BYTES)
+    return tuple((n // 4096 + len(sizes) - i) * 1024 for i, n in enumerate(sizes))
 
 
 def _stored_bytes(jaxpr: Any) -> Iterator[int]:
