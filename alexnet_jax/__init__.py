@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from alexnet_jax.model.tables import Architecture, Conv, Dense
     from alexnet_jax.ops.lrn import LRN
     from alexnet_jax.parallel.mesh import make_mesh
+    from alexnet_jax.run.weights import saved_steps
     from alexnet_jax.training.optimizer import paper_sgd
     from alexnet_jax.training.step import TrainState, create_state, eval_step, train_step
     from alexnet_jax.training.train import train
@@ -41,6 +42,7 @@ __all__ = [
     "load_config",
     "make_mesh",
     "paper_sgd",
+    "saved_steps",
     "train",
     "train_step",
     "untrained",
@@ -63,6 +65,7 @@ _HOMES = {
     "load_config": "config",
     "make_mesh": "parallel.mesh",
     "paper_sgd": "training.optimizer",
+    "saved_steps": "run.weights",
     "train": "training.train",
     "train_step": "training.step",
     "untrained": "training.untrained",

@@ -47,7 +47,11 @@ _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
     ("odd", lambda value: value % 2 == 1, ("model.lrn_n",)),
     ("below 2**32", lambda value: value < 2**32, ("seed",)),
     ("at most 8", lambda value: value <= 8, ("model.width",)),
-    ("at most 1024", lambda value: value <= 1024, ("input.size", "input_threads")),
+    (
+        "at most 1024",
+        lambda value: value <= 1024,
+        ("keep_log_spaced", "input.size", "input_threads"),
+    ),
     ("at most 65536", lambda value: value <= 65536, ("batch_size",)),
 ]
 

@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config.checkpoint_every = 10_000  # Steps. The best epoch so far is always saved too.
     config.checkpoint_minutes = 10.0
     config.keep_checkpoints = 3  # The latest ones, beside the best.
+    config.keep_log_spaced = 0  # Also keep step 0, and so many steps for each tenfold after it.
 
     # Where and how it runs. None of these changes which examples or random draws a step gets.
     config.mesh = ConfigDict()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 
 import matplotlib
+import numpy as np
 
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.figures import of_data, of_run, page
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _sections(net: Net, folder: Location, data: str | None) -> Iterator[page.Section]:
     architecture = net.description.architecture
-    yield of_run.kernels(architecture, net.engine.params[architecture.convs[0].name]["kernel"])
+    yield of_run.kernels(architecture, np.asarray(net.params[architecture.convs[0].name]["kernel"]))
     yield of_run.split(architecture)
     if rows := read_metrics(folder):
         yield of_run.curves(rows)

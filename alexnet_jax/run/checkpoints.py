@@ -50,6 +50,12 @@ def saved_steps(run: Location) -> list[int]:
     return sorted(int(name) for name in names if not _unfinished(run / FOLDER / name))
 
 
+def log_spaced(per_tenfold: int, last: int) -> set[int]:
+    """With 3 for each tenfold: 0, 1, 2, 5, 10, 22, 46, 100 and so on, at least as far as `last`."""
+    steps = {round(10 ** (i / per_tenfold)) for i in range(per_tenfold * len(str(last)))}
+    return steps and steps | {0}
+
+
 def split_path(path: str | Location) -> tuple[Location, int | None]:
     """The run folder and the step, of RUN or RUN/checkpoints/<step>."""
     path = location(path)
@@ -153,7 +159,7 @@ class Saver:
         self._before()
         save(self._run, step, items, progress)
         for old in saved_steps(self._run)[: -self._keep]:
-            if old != progress["best_step"]:
+            if old != progress["best_step"] and old not in progress.get("kept_steps", ()):
                 folder = self._run / FOLDER / str(old)
                 if in_bucket(folder):  # First it stops counting, in one move.
                     (folder / _RECORD).unlink()

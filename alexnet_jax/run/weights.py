@@ -28,6 +28,12 @@ def locate(path: str | Location, step: Choice = "best") -> tuple[Location, Choic
     return run, step if named is None else named
 
 
+def saved_steps(path: str | Location) -> list[int]:
+    """The steps that `load` can open in this run, oldest first."""
+    read_description(run := locate(path)[0])
+    return checkpoints.saved_steps(run)
+
+
 def _checked(step: Any) -> Choice:
     """Integers of any library become Python's own."""
     if isinstance(step, str) and step in ("best", "latest"):
@@ -67,7 +73,7 @@ def read_weights(path: str | Location, step: Choice = "best") -> tuple[Descripti
 def write_run(folder: str | Location, description: Description, params: Params) -> None:
     """Makes a new run folder of weights that were trained elsewhere."""
     if files.contents_of(run := location(folder)):
-        raise UserError(f"{run} is not empty: import into a new folder")
+        raise UserError(f"{run} is not empty: choose a new folder")
     with locks.sole_writer(run):
         checkpoints.save(run, 0, {"params": params}, {"step": 0, "best_step": None})
         write_description(run, description)

@@ -15,6 +15,7 @@ from alexnet_jax.data.statistics import unreadable_limit
 from alexnet_jax.errors import UserError
 from alexnet_jax.ops import compiling
 from alexnet_jax.parallel import hosts
+from alexnet_jax.run.checkpoints import log_spaced
 from alexnet_jax.run.description import Description
 from alexnet_jax.training import interrupts, saving
 from alexnet_jax.training.dispatch import Dispatch
@@ -54,9 +55,13 @@ class Loop:
         progress, settings, last = self.progress, self.settings, self.settings.last_step
         epoch, saves = settings.schedule.steps_per_epoch, settings.checkpoint_every
         batches, saved_at = self._feed.training(range(progress.step, last)), time.monotonic()
+        kept = log_spaced(settings.keep_log_spaced, last)
+        if progress.step == 0 and kept and not progress.kept_steps:
+            self._save(journal, keep=True)
         self.pace.restart()
         while progress.step < last and not stop.agreed:
             ends = [period - progress.step % period for period in (epoch, saves)]
+            ends += [step - progress.step for step in kept if step > progress.step]
             rows = self._advance(batches, min(self._most_steps, last - progress.step, *ends))
             if progress.step % epoch == 0:
                 rows[-1] |= {"epoch": progress.step // epoch} | self._finish_epoch()
@@ -67,12 +72,15 @@ class Loop:
             late = time.monotonic() - saved_at > 60 * settings.checkpoint_minutes
             overdue, stop.agreed = hosts.largest(late, stop.number)
             due = progress.step % saves == 0 or progress.step in (epoch, progress.best_step, last)
-            if due or overdue or stop.agreed:
-                items = saving.fetch_items(self.state)
-                if journal:
-                    journal.save(items, progress)
-                del items
+            if due or overdue or stop.agreed or progress.step in kept:
+                self._save(journal, keep=progress.step in kept)
                 saved_at = time.monotonic()
+
+    def _save(self, journal: Journal | None, keep: bool) -> None:
+        self.progress.kept_steps += [self.progress.step] * keep
+        items = saving.fetch_items(self.state)
+        if journal:
+            journal.save(items, self.progress)
 
     def _advance(self, batches: Iterator[Any], count: int) -> list[Row]:
         """Takes so many steps in one dispatch, and returns a row for each."""

@@ -34,6 +34,7 @@ class Progress:
     skipped: int = 0  # Unreadable training images, in this epoch.
     best_step: int | None = None
     best_scores: list[float] | None = None  # Its validation top-1 error and loss.
+    kept_steps: list[int] = dataclasses.field(default_factory=list)  # Never pruned.
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Progress":

@@ -31,6 +31,7 @@ class Settings:
     checkpoint_every: int
     checkpoint_minutes: float
     keep_checkpoints: int
+    keep_log_spaced: int
     precision: str
     steps_per_dispatch: int
     data_on_device: str

@@ -266,6 +266,23 @@ def test_edits_take_effect_and_are_saved(run, photos, tmp_path):
             net.with_params(wrong)
 
 
+def test_log_spaced_checkpoints_begin_with_the_untrained_net_and_change_nothing(
+    run, net, photos, tmp_path
+):
+    making.train(photos, tmp_path, {"keep_log_spaced": 3, "keep_checkpoints": 1, "max_steps": 6})
+    making.train(photos, tmp_path, {"keep_checkpoints": 1})  # They outlast the setting.
+    assert ax.saved_steps(tmp_path) == [0, 1, 2, 5, 8]
+    np.testing.assert_array_equal(making.weights(tmp_path), making.weights(run))
+
+    first, config = ax.load(tmp_path, 0), ax.load_config("default", making.TINY)
+    same, other, configured = ax.untrained(net), ax.untrained(net, 3), ax.untrained(config)
+    jax.tree.map(lambda *w: np.testing.assert_allclose(*w, rtol=1e-5), same.params, first.params)
+    assert relative_error(same.probabilities(STIMULI), first.probabilities(STIMULI)) < 1e-5
+    assert relative_error(configured.params["fc7"]["kernel"], first.params["fc7"]["kernel"]) < 1e-5
+    assert relative_error(other.params["fc7"]["kernel"], first.params["fc7"]["kernel"]) > 1
+    assert len(configured.classes) == 1000
+
+
 @hypothesis.settings(max_examples=6)
 @hypothesis.given(
     st.lists(
