@@ -50,7 +50,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
     (
         "at most 1024",
         lambda value: value <= 1024,
-        ("keep_log_spaced", "input.size", "input_threads"),
+        ("keep_log_spaced", "input.size", "input_threads", "input_processes"),
     ),
     ("at most 65536", lambda value: value <= 65536, ("batch_size",)),
 ]
@@ -62,17 +62,20 @@ def load_config(
     """Returns a preset, or what a Python file's `get_config()` does, locked against new fields.
 
     Args:
-        source: A preset's name, such as "default", or the path of a config file.
+        source: A preset's name, such as "default", or the path of a config file. With
+            "FILE.py:TEXT", its `get_config` is given the text.
         overrides: New values by dotted name, such as {"mesh.data": 2}. Text is converted.
     """
-    path = Path(source) if str(source).endswith(".py") else PRESETS / f"{source}.py"
+    file, given, argument = str(source).partition(".py:")
+    is_file = given or file.endswith(".py")
+    path = Path(f"{file}.py" if given else file) if is_file else PRESETS / f"{file}.py"
     if not path.is_file():
         presets = ", ".join(sorted(preset.stem for preset in PRESETS.glob("*.py")))
         raise UserError(
             f"there is no config file or preset {str(source)!r}; the presets are {presets}"
         )
     try:
-        config = runpy.run_path(str(path))["get_config"]().lock()
+        config = runpy.run_path(str(path))["get_config"](*[argument] if given else []).lock()
     except UserError:
         raise
     except Exception as error:  # The file is the user's own code.
@@ -124,6 +127,8 @@ def _require_known(name: str, known: Mapping[str, Any]) -> None:
 
 
 def _converted(name: str, value: Any, current: Any) -> Any:
+    if isinstance(value, bool) and not isinstance(current, bool):
+        raise UserError(f"config.{name} is not a switch: it takes a value like {current!r}")
     if name in _OBJECTS:
         return value
     kind, text = type(current), str(value)

@@ -42,19 +42,31 @@ def in_bucket(path: PurePath) -> bool:
     return str(path).startswith("gs://")
 
 
+def is_loopback(address: str | None) -> bool:
+    """Whether HOST:PORT can only be on this machine."""
+    return address is not None and address.startswith(("localhost:", "127."))
+
+
 def absolute(path: Location) -> Location:
     return path if in_bucket(path) else path.resolve()
 
 
 def names_in(folder: Location) -> list[str]:
-    """None if there is no such folder. Unlike `glob`, it raises any other error."""
+    """Empty if there is no such folder. Unlike `glob`, it raises any other error."""
     try:
-        return sorted(filter(None, (path.name for path in folder.iterdir())))
+        # A bucket may list an object that stands for the folder itself.
+        return sorted(path.name for path in folder.iterdir() if path != folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
 def copy(source: Location, target: Location) -> None:
+    """A file, or a folder with all that is in it."""
+    if source.is_dir():
+        target.mkdir(parents=True, exist_ok=True)
+        for name in names_in(source):
+            copy(source / name, target / name)
+        return
     reader: Any
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer, _BLOCK)

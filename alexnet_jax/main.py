@@ -8,11 +8,13 @@ from collections.abc import Sequence
 
 from alexnet_jax.commands import arguments, process
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import is_loopback
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = arguments.parse(sys.argv[1:] if argv is None else argv)
-    process.set_up()
+    joins = bool(getattr(args, "coordinator", None) or getattr(args, "distributed", False))
+    process.set_up(several_hosts=joins and not is_loopback(args.coordinator))
     try:
         # Imported only now, so that --help need not wait for JAX.
         status: int = importlib.import_module(f"alexnet_jax.commands.{args.module}").run(args)
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("error:", *str(error).splitlines(), file=sys.stderr, flush=True)
     except Exception:
         traceback.print_exc()
-    if getattr(args, "coordinator", None) or getattr(args, "distributed", False):
+    if joins:
         os._exit(1)  # An orderly exit would wait for processes that are waiting for this one.
     return 1
 

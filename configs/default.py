@@ -24,10 +24,11 @@ def get_config() -> ConfigDict:
     config.mesh = ConfigDict()
     config.mesh.model = 0  # Devices that share the towers. 0: fit the hardware.
     config.mesh.data = 0  # Devices that share the batch. 0: fit the hardware.
-    config.precision = "auto"  # "float32" on a CPU, "bfloat16" on accelerators.
+    config.precision = "auto"  # "bfloat16" on accelerators that have it, else "float32".
     config.steps_per_dispatch = 0  # 0: a few seconds' worth on a CPU, ten on accelerators.
     config.data_on_device = "auto"  # "always", "never", or on accelerators when the set is small.
     config.input_threads = 0  # 0: one for each core.
+    config.input_processes = 0  # That share those threads. 0: several, on a large accelerator host.
 
     config.model = model = ConfigDict()  # §3
     # One of alexnet_jax/model/tables.py by name, or an Architecture of your own.

@@ -4,10 +4,11 @@ import csv
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,32 @@ def command_line(*arguments):
 def execute(line, **options):
     options = {"env": environment(), "timeout": 300} | options
     return subprocess.run(list(map(str, line)), capture_output=True, text=True, **options)
+
+
+@contextmanager
+def two_processes(arguments, prelude="", env=None):
+    """Starts the command twice, joined over loopback. Each runs `prelude`, with its number `me`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        joining = "--coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--processes", 2
+    script = f"import sys; me = int(sys.argv[-1])\n{prelude}\n"
+    script += "from alexnet_jax.main import main; sys.exit(main())"
+    line = [sys.executable, "-c", script, *map(str, (*arguments, *joining)), "--process-id"]
+    options = {"env": env or environment(), "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([*line, me], **options) for me in "01"]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def in_two_processes(arguments, prelude="", env=None, status=0):
+    """What each wrote to standard error."""
+    with two_processes(arguments, prelude, env) as processes:
+        logs = [process.communicate(timeout=600)[1] for process in processes]
+    assert [process.returncode for process in processes] == [status] * 2, logs
+    return logs
 
 
 def call(*arguments):

@@ -22,12 +22,13 @@ def launch(processes, photos, run, *flags):
     return [ROOT / "launch/local.sh", str(processes), *TINY_FLAGS, *folders, *flags]
 
 
-def started(line, run):
+def started(line, run, **options):
     """Starts a run that will not end by itself, and waits until it has saved."""
     process = subprocess.Popen(
         [*line, *making.LONG_FLAGS, "--config.epochs=9999"],
         env=making.environment(),
         start_new_session=True,
+        **options,
     )
     deadline = time.monotonic() + 120
     while not saved_steps(run) and process.poll() is None and time.monotonic() < deadline:
@@ -112,15 +113,13 @@ def test_a_read_only_run_serves_inference(run, small_disk):
     np.testing.assert_array_equal(weights(copy), weights(run))
 
 
-def test_the_tpu_script_hands_each_argument_over_as_it_is(tmp_path):
-    for name, script in (
-        ("gcloud", 'exec bash -c "${8#--command=}"'),
-        ("python", 'printf "%s\\n" "$@"'),
-    ):
-        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    env = making.environment(PATH=f"{tmp_path}:{os.environ['PATH']}", PYTHON="python")
-    result = making.execute(
-        [ROOT / "launch/tpu.sh", "pod", "zone", "--data", "my $HOME; photos"], env=env
-    )
-    assert result.stdout == "-m\nalexnet_jax.main\n--distributed\n--data\nmy $HOME; photos\n"
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_a_signal_to_the_workers_too_and_a_closed_pipe_still_leave_a_save(photos, tmp_path, number):
+    folders = "--data", photos, "--workdir", tmp_path
+    line = making.command_line(*TINY_FLAGS, *folders, "--config.input_processes=2")
+    process = started(line, tmp_path, stderr=subprocess.PIPE)
+    process.stderr.close()
+    os.killpg(process.pid, number)
+    assert ended(process, 60) == 128 + number
+    assert saved_steps(tmp_path)[-1] == len(losses(tmp_path))

@@ -21,14 +21,18 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     argv = list(argv)
     if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help")):
         argv.insert(0, "train")
-    parser, overrides, rest, words = _parser(), {}, [], iter(argv)
-    for word in words:
-        if word.startswith("--config.") and argv[0] in ("train", "summary"):
-            name, equals, value = word.removeprefix("--config.").partition("=")
-            overrides[name] = value if equals else next(words, "")
+    overrides: dict[str, str | bool] = {}
+    rest, configured = [], argv[0] in ("train", "summary")
+    while argv:
+        name, equals, value = (word := argv.pop(0)).partition("=")
+        if configured and name.startswith("--config."):
+            bare = not equals and (not argv or argv[0].startswith("--"))
+            overrides[name.removeprefix("--config.")] = bare or (value if equals else argv.pop(0))
+        elif configured and name.startswith("--noconfig.") and not equals:
+            overrides[name.removeprefix("--noconfig.")] = False
         else:
             rest.append(word)
-    return parser.parse_args(rest, argparse.Namespace(overrides=overrides))
+    return _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
 
 
 def _positive(text: str) -> int:
@@ -64,7 +68,9 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     def configured(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("--config", default="default", help="a preset's name or a config file")
+        sub.add_argument(
+            "--config", default="default", help="a preset's name, or FILE.py[:ARGUMENT]"
+        )
         sub.epilog = _OVERRIDES
 
     def restoring(sub: argparse.ArgumentParser, several: bool = False, runs: bool = True) -> None:

@@ -1,11 +1,13 @@
 """Settings for the whole process. The commands make them; importing the package never does."""
 
 import contextlib
+import io
 import logging
 import os
 import resource
 import sys
 import warnings
+from typing import Any
 
 from tqdm import tqdm
 
@@ -19,8 +21,24 @@ class _AboveTheBar(logging.Handler):
         tqdm.write(self.format(record), sys.stderr)
 
 
-def set_up() -> None:
-    _cache_compilations()
+class _Progress(io.FileIO):
+    """Standard error. Its reader may go, as `tee` does on Ctrl-C, before the run has saved."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError:
+            return len(content)
+
+
+def set_up(several_hosts: bool = False) -> None:
+    # Only process 0 writes JAX's cache. Where each host has its own, that process alone skips a
+    # compilation at the next start, and the others wait for ever for its share of GPU autotuning.
+    if not several_hosts:
+        _cache_compilations()
+    if (stderr := sys.__stderr__) and sys.stderr is stderr:
+        raw = _Progress(stderr.fileno(), "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(raw, stderr.encoding, stderr.errors, write_through=True)
     # Prepared ImageNet has some 330 shards, and macOS allows 256 open files unless asked.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
@@ -31,7 +49,8 @@ def set_up() -> None:
     log = logging.getLogger("alexnet_jax")
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it also raises.
+    for library in ("absl", "gcsfs"):  # Orbax and gcsfs log what they also raise.
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     sys.unraisablehook = _unless_orbax_gave_up
 
 

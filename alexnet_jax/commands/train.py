@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from pathlib import Path
 
 from alexnet_jax.config import load_config
@@ -26,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
         for handler in logging.getLogger("alexnet_jax").handlers:  # The lead speaks for all.
             handler.addFilter(lambda record: record.levelno >= logging.WARNING or hosts.is_lead())
     name = Path(args.data.removeprefix("tfds:")).resolve().name
-    workdir = args.workdir or Path("runs", f"{name}-{Path(args.config).stem}")
+    file, _, argument = args.config.partition(".py:")
+    parts = name, Path(file).name.removesuffix(".py"), re.sub(r"[^\w.=,-]", "_", argument)
+    workdir = args.workdir or Path("runs", "-".join(parts).removesuffix("-"))
     train(config, args.data, workdir, profile=args.profile)
     return 0

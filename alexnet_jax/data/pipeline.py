@@ -57,17 +57,17 @@ def chunks(items: Any, size: int) -> list[Any]:
 
 
 def in_parallel(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int = 0
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int = 0, ahead: int = 1
 ) -> Iterator[Result]:
-    """Maps over the items in order, a little ahead of the reader, on `threads` or all cores.
+    """Maps over the items in order, on `threads` or all cores.
 
-    An item should be a whole batch: Grain's cost is by the element. Threads are enough, since
-    decoding and copying release the interpreter's lock.
+    The threads stay busy while `ahead` results wait for the reader. An item should be a whole
+    batch: Grain's cost is by the element. Decoding and copying release the interpreter's lock.
     """
     if not items:
         return
     threads = threads or min(cores(), _MOST_THREADS)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + ahead)
     results = grain.MapDataset.range(len(items)).map(lambda i: (function(items[i]),))
     iterator = iter(results.to_iter_dataset(options))
     try:

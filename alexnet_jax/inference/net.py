@@ -32,6 +32,7 @@ Result = TypeVar("Result")
 BATCH_SIZE = 256
 # Batches in flight on a CPU: one is decoded while another runs.
 THREADS = 2
+_MOST_THREADS = 8  # On accelerators. Each holds a batch, with all that is read from it.
 
 
 class Prediction(NamedTuple):
@@ -302,7 +303,7 @@ def in_batches(function: Callable[[Any], Result], items: Any) -> Iterator[Result
     """Applies the function to each run of `BATCH_SIZE` items, in order, a few at a time."""
     if len(items) <= BATCH_SIZE:
         return iter([function(items)])
-    threads = THREADS if jax.default_backend() == "cpu" else 0
+    threads = THREADS if jax.default_backend() == "cpu" else min(_MOST_THREADS, pipeline.cores())
     return pipeline.in_parallel(function, pipeline.chunks(items, BATCH_SIZE), threads)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from alexnet_jax.errors import UserError
+from alexnet_jax.locations import is_loopback
 
 HEARTBEAT_SECONDS = 30  # A process that is silent for this long counts as dead.
 
@@ -16,14 +17,13 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
     global _joined_processes
     # JAX's own handler would swallow SIGTERM; the training loop saves on it instead.
     jax.config.update("jax_enable_preemption_service", False)
-    on_this_machine = coordinator is not None and coordinator.startswith(("localhost:", "127."))
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator if on_this_machine else None,
+            coordinator_bind_address=coordinator if is_loopback(coordinator) else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except ValueError as error:

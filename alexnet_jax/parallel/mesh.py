@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,8 +37,13 @@ def make_mesh(model: int = 1, data: int = 1) -> Mesh:
 def fitted_mesh(model: int, data: int, towers: int, batch_size: int) -> Mesh:
     """Like `make_mesh`, but an axis of size 0 is fitted to the net and the hardware."""
     provide_cpu_devices(math.prod(mesh_shape(model, data, towers, batch_size, None)))
+    try:
+        backend = jax.default_backend()
+    except (RuntimeError, AssertionError) as error:  # With no NVIDIA driver, JAX only asserts.
+        reason = str(error) or f"JAX_PLATFORMS is {jax.config.jax_platforms}, but there is no GPU"
+        raise UserError(f"JAX found no device to train on: {reason}") from error
     # CPU devices are made to order, so more of them is not more hardware.
-    to_order = jax.default_backend() == "cpu" and jax.process_count() == 1 < jax.device_count()
+    to_order = backend == "cpu" and jax.process_count() == 1 < jax.device_count()
     return make_mesh(
         *mesh_shape(model, data, towers, batch_size, None if to_order else jax.device_count())
     )
@@ -68,6 +74,12 @@ def provide_cpu_devices(count: int) -> None:
     if not chosen and (processes := hosts.known_process_count()):
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(-(-count // processes), MAX_CPU_DEVICES))
+
+
+def accelerates_bfloat16(device: Any) -> bool:
+    """NVIDIA's GPUs have it from compute capability 8.0, so a V100 or a T4 lacks it."""
+    major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+    return device.platform != "cpu" and not (major.isdecimal() and int(major) < 8)
 
 
 def _largest_divisor(number: int, most: int) -> int:

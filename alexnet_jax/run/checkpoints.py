@@ -23,7 +23,7 @@ import orbax.checkpoint as ocp
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
-from alexnet_jax.locations import Location, absolute, in_bucket, location, names_in
+from alexnet_jax.locations import Location, absolute, copy, in_bucket, location, names_in
 
 Result = TypeVar("Result")
 
@@ -93,7 +93,12 @@ def restore(run: Location, step: int, item: str, shapes: Any) -> Any:
 def set_aside(run: Location, step: int) -> None:
     """Takes a damaged checkpoint out of the way, and keeps it."""
     earlier = sum(".damaged-" in name for name in names_in(run / FOLDER))
-    (run / FOLDER / str(step)).rename(run / FOLDER / f"{step}.damaged-{earlier}")
+    folder, kept = run / FOLDER / str(step), run / FOLDER / f"{step}.damaged-{earlier}"
+    if in_bucket(run):
+        copy(folder, kept)
+        _remove(folder)
+    else:
+        folder.rename(kept)
 
 
 def save(run: Location, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
@@ -139,7 +144,7 @@ class Saver:
             (run / FOLDER).mkdir(exist_ok=True)
         for name in names_in(run / FOLDER):
             if _unfinished(run / FOLDER / name):
-                _remove_tree(run / FOLDER / name)
+                _remove(run / FOLDER / name)
 
     def save(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
         self.wait()
@@ -160,12 +165,7 @@ class Saver:
         save(self._run, step, items, progress)
         for old in saved_steps(self._run)[: -self._keep]:
             if old != progress["best_step"] and old not in progress.get("kept_steps", ()):
-                folder = self._run / FOLDER / str(old)
-                if in_bucket(folder):  # First it stops counting, in one move.
-                    (folder / _RECORD).unlink()
-                else:
-                    folder = folder.rename(folder.with_name(folder.name + files.PARTIAL))
-                _remove_tree(folder)
+                _remove(self._run / FOLDER / str(old))
 
 
 def _unfinished(folder: Location) -> bool:
@@ -175,10 +175,12 @@ def _unfinished(folder: Location) -> bool:
     return folder.suffix == files.PARTIAL and folder.stem.isdecimal() and folder.is_dir()
 
 
-def _remove_tree(folder: Location) -> None:
+def _remove(folder: Location) -> None:
+    """The checkpoint first stops counting, in one move."""
     if isinstance(folder, Path):
-        shutil.rmtree(folder)
+        shutil.rmtree(folder.rename(folder.with_suffix(files.PARTIAL)))
     else:
+        (folder / _RECORD).unlink(missing_ok=True)
         folder.rmtree(missing_ok=True)
 
 

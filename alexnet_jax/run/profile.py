@@ -22,8 +22,5 @@ def tracing(run: locations.Location) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as scratch:
         with jax.profiler.trace(scratch, profiler_options=options):
             yield
-        for path in filter(Path.is_file, Path(scratch).rglob("*")):
-            target = run / FOLDER / path.relative_to(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            locations.copy(path, target)
+        locations.copy(Path(scratch), run / FOLDER)
     _log.info("Wrote a trace: view it with `xprof --logdir %s`.", run / FOLDER)

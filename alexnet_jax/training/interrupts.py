@@ -1,4 +1,4 @@
-"""Holding SIGTERM and Ctrl-C back until the run has saved."""
+"""Holding SIGTERM, Ctrl-C and a hang-up back until the run has saved."""
 
 import contextlib
 import signal
@@ -22,8 +22,10 @@ def deferred() -> Iterator[Request]:
             raise KeyboardInterrupt
         request.number = number
 
+    kinds = [signal.SIGINT, signal.SIGTERM]
+    kinds += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # As by nohup.
     may_handle = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, note) for n in (signal.SIGINT, signal.SIGTERM) if may_handle}
+    before = {kind: signal.signal(kind, note) for kind in kinds if may_handle}
     try:
         yield request
     finally:

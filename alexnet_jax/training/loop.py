@@ -54,7 +54,8 @@ class Loop:
         """Every process runs this, and only the lead has a `journal`."""
         progress, settings, last = self.progress, self.settings, self.settings.last_step
         epoch, saves = settings.schedule.steps_per_epoch, settings.checkpoint_every
-        batches, saved_at = self._feed.training(range(progress.step, last)), time.monotonic()
+        batches = self._feed.training(range(progress.step, last), self._most_steps)
+        saved_at = time.monotonic()
         kept = log_spaced(settings.keep_log_spaced, last)
         if progress.step == 0 and kept and not progress.kept_steps:
             self._save(journal, keep=True)

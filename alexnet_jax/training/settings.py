@@ -16,6 +16,7 @@ from alexnet_jax.model.alexnet import AlexNet
 from alexnet_jax.model.initializer import Initializer
 from alexnet_jax.model.tables import Architecture
 from alexnet_jax.ops.backend import no_slower
+from alexnet_jax.parallel.mesh import accelerates_bfloat16
 from alexnet_jax.training.optimizer import Optimizer
 from alexnet_jax.training.schedule import Schedule
 
@@ -36,6 +37,7 @@ class Settings:
     steps_per_dispatch: int
     data_on_device: str
     input_threads: int
+    input_processes: int
     mesh: tuple[int, int]  # (model, data)
     architecture: Architecture  # With one class, until the data is known.
     input_size: int
@@ -78,7 +80,7 @@ class Settings:
         return min(self.schedule.steps, self.max_steps or self.schedule.steps)
 
     def model(self, architecture: Architecture) -> AlexNet:
-        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        automatic = "bfloat16" if accelerates_bfloat16(jax.local_devices()[0]) else "float32"
         dtype = automatic if self.precision == "auto" else self.precision
         share = architecture.classes / max(architecture.classes, self.init_bias_classes)
         bias = self.initializer.bias * math.sqrt(share)

@@ -31,6 +31,7 @@ class _Split(Shards):
     """A `Store`. Beside each shard of images lies a JSON index of labels, names and keys."""
 
     def __init__(self, root: Path, split: str, about: dict[str, Any]) -> None:
+        self._source, self.raw = (root, split, about), about["format"] == "raw"
         self._indexes = [
             root / shard_name(split, n, ".json") for n in range(about["shards"][split])
         ]
@@ -42,8 +43,7 @@ class _Split(Shards):
             images = path.with_suffix(SUFFIXES[about["format"]])
             try:
                 index = json.loads(path.read_bytes())
-                raw = about["format"] == "raw"
-                shard = np.asarray(np.load(images, "r")) if raw else ArrayRecordShard(images)
+                shard = np.asarray(np.load(images, "r")) if self.raw else ArrayRecordShard(images)
                 if len(shard) != len(index["labels"]):
                     raise ValueError("it does not match its index")
             except (OSError, ValueError, EOFError) as error:
@@ -56,6 +56,10 @@ class _Split(Shards):
             if "keys" in index:
                 self._keys.append(np.array(index["keys"], np.uint64))
         super().__init__([len(shard) for shard in self._shards])
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A worker process opens the files again, and is not sent their images."""
+        return type(self), self._source
 
     @functools.cached_property
     def keys(self) -> np.ndarray:

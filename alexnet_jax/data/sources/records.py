@@ -27,6 +27,9 @@ class ArrayRecordShard:
         except RuntimeError as error:
             raise UserError(f"{path} is missing or damaged: {error}") from error
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self._path,)
+
     def __len__(self) -> int:
         return self._length
 

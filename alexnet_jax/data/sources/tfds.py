@@ -1,6 +1,7 @@
 """Image classification sets of TensorFlow Datasets, read without TensorFlow."""
 
 import functools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from tensorflow_datasets.proto import tf_example_pb2
 from alexnet_jax.data.dataset import Dataset, Examples
 from alexnet_jax.data.images.decode import UnreadableImage
 from alexnet_jax.data.keys import key_of_bytes, keys_of_rows
+from alexnet_jax.data.sources.buckets import local_copy
 from alexnet_jax.data.sources.records import ArrayRecordShard, Shards, TFRecordShard
 from alexnet_jax.errors import UserError, listed, require
+from alexnet_jax.locations import in_bucket, location
 
 _SHARDS: dict[str, type[ArrayRecordShard | TFRecordShard]] = {
     "array_record": ArrayRecordShard,
@@ -89,12 +92,20 @@ def open_tfds(name: str) -> Dataset:
 
 
 def _builder(name: str) -> Any:
-    if Path(name, "dataset_info.json").exists():
-        return tfds.builder_from_directory(name)
+    if ((folder := location(name)) / "dataset_info.json").exists():
+        return tfds.builder_from_directory(local_copy(folder))
+    if in_bucket(folder):
+        raise UserError(f"{name} is not a TFDS set: it has no dataset_info.json")
+    home = location(os.environ.get("TFDS_DATA_DIR", ""))
     try:
-        return read_only_builder.builder_from_files(name)
-    except (tfds.core.DatasetNotFoundError, ValueError):
-        pass
+        builder = read_only_builder.builder_from_files(name)
+    except (tfds.core.DatasetNotFoundError, ValueError) as error:
+        if in_bucket(home):  # ArrayRecord cannot write there.
+            raise UserError(
+                f"{home} has no set {name!r}: build it on a disk, and copy it"
+            ) from error
+    else:
+        return _builder(str(builder.data_dir)) if in_bucket(builder.data_path) else builder
     if name.split(":")[0].split("/")[0] not in tfds.list_builders(with_community_datasets=False):
         raise UserError(
             f"TensorFlow Datasets has no set called {name!r}, nor is one in TFDS_DATA_DIR"
