@@ -33,7 +33,9 @@ _RECORD = "checkpoint.json"
 _CHUNK_BYTES = 16 << 20
 # Errors that speak of what the files hold. Any other may pass, and says nothing of the checkpoint.
 _DAMAGE_TYPES = (FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError)
-_DAMAGE_WORDS = "DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|incomplete checkpoint|not what was saved"
+_DAMAGE_WORDS = (
+    "DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|Not enough data|incomplete checkpoint|not what was saved"
+)
 
 
 class UnreadableCheckpoint(UserError):

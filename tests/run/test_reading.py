@@ -48,6 +48,8 @@ def test_harm_to_any_file_is_known_for_damage_or_changes_nothing(tmp_path, harm)
             np.testing.assert_array_equal(restored["w"], PARAMS["w"])
         except checkpoints.DamagedCheckpoint:
             noticed += 1
+        except UserError as error:  # A changed name in the record reads as another net's.
+            assert name.endswith(".json") and "saved with another" in str(error)
         (tmp_path / name).write_bytes(content)
     assert noticed >= 3
 

@@ -53,7 +53,8 @@ import sys
 import numpy as np
 from tests.training.test_feed import feed
 print("started")
-ours, theirs = (list(feed(sys.argv[1], input_processes=n).training(range(3, 12), 2)) for n in (1, 2))
+feeds = [feed(sys.argv[1], input_processes=count) for count in (1, 2)]
+ours, theirs = (list(each.training(range(3, 12), 2)) for each in feeds)
 assert len(ours) == 9
 for one, other in zip(ours, theirs, strict=True):
     assert all(map(np.array_equal, one, other))
