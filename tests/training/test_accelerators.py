@@ -34,24 +34,21 @@ def assert_follows_plain(photos, tmp_path_factory):
         np.testing.assert_allclose(losses(run), losses(plain), rtol=in_loss)
         validated = [making.rows(each)[-1]["val_loss"] for each in (run, plain)]
         np.testing.assert_allclose(*validated, rtol=in_loss)
-        print(
-            "ERR",
-            np.abs(np.divide(losses(run), losses(plain)) - 1).max(),
-            relative_error(weights(run) - start, weights(plain) - start),
-        )
-        assert relative_error(weights(run) - start, weights(plain) - start) < in_update
+        assert (error := relative_error(weights(run) - start, weights(plain) - start)) < in_update
+        return error
 
     return check
 
 
 @pytest.mark.parametrize(
     ("precision", "in_loss", "in_update"),
-    [("bfloat16", 0.05, 0.2), pytest.param("float32", 1e-4, 2e-3, marks=pytest.mark.slow)],
+    [("bfloat16", 0.005, 0.06), pytest.param("float32", 1e-4, 2e-3, marks=pytest.mark.slow)],
 )
 def test_on_eight_devices(photos, tmp_path, assert_follows_plain, precision, in_loss, in_update):
     with tuned_for("gpu"):
         making.train(photos, tmp_path, ACCELERATED | {"precision": precision})
-    assert_follows_plain(tmp_path, in_loss, in_update)
+    error = assert_follows_plain(tmp_path, in_loss, in_update)
+    assert precision == "float32" or error > 0.002, "it did not run in bfloat16"
 
 
 @pytest.mark.slow
@@ -59,7 +56,7 @@ def test_in_two_processes(photos, tmp_path, assert_follows_plain):
     flags = [f"--config.{name}={value}" for name, value in (making.TINY | ACCELERATED).items()]
     prelude = "from alexnet_jax.ops.backend import tuned_for; (on := tuned_for('tpu')).__enter__()"
     making.in_two_processes([*flags, "--data", photos, "--workdir", tmp_path], prelude)
-    assert_follows_plain(tmp_path, 0.05, 0.2)
+    assert_follows_plain(tmp_path, 0.005, 0.06)
 
 
 @pytest.mark.parametrize(
