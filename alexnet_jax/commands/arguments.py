@@ -1,6 +1,7 @@
 """Every command's arguments. This imports nothing slow."""
 
 import argparse
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -52,6 +53,13 @@ class _Lesion(argparse.Action):
             if not (numbers := ends and range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
                 parser.error(f"--lesion takes a value like conv3:0-191,200, not {text!r}")
             namespace.lesion.setdefault(layer, []).extend(numbers)
+
+
+def _probability(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, not {text!r}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -144,7 +152,21 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("predict", "Name what is in images.")
     restoring(sub, several=True)
-    sub.add_argument("--top", type=_positive, default=5, help="classes to print; default: 5")
+    sub.add_argument("--top", type=_positive, help="classes to print; default: 5, or 1 with --csv")
+    sub.add_argument("--csv", action="store_true", help="print a table, with a row for each image")
+    sub.add_argument(
+        "--min-probability",
+        type=_probability,
+        default=0.0,
+        metavar="P",
+        help="leave out less likely guesses, and mark an image that has none as unsure",
+    )
+    sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
+
+    sub = command("explain", "Draw where in each image the net finds its class (Grad-CAM).")
+    restoring(sub)
+    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--class", dest="label", help="explain this class, not the likeliest")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 
     sub = command("features", "Write layers' activations as DIR/<layer>.npy, with DIR/paths.txt.")

@@ -50,9 +50,9 @@ def run(args: argparse.Namespace) -> int:
 
 def print_scores(chosen: Chosen, found: Evaluation) -> None:
     low, high = found.top1_interval()
+    top5 = f", top-5 error {found.error(5):.2%}" if len(found.classes) > 5 else ""
     print(
-        f"{found.images:,} images: top-1 error {found.error(1):.2%}, "
-        f"top-5 error {found.error(5):.2%}\n"
+        f"{found.images:,} images: top-1 error {found.error(1):.2%}{top5}\n"
         f"The top-1 error's 95% interval is {low:.2%} to {high:.2%}. "
         f"With each class counting equally, it is {found.balanced_error():.2%}.\n"
         f"{_which(chosen)}"

@@ -51,7 +51,7 @@ def kernels(net: Architecture, weights: np.ndarray) -> Section:
     return Section("kernels", "The first layer's kernels", caption, figure)
 
 
-def curves(rows: list[dict[str, Any]]) -> Section:
+def curves(rows: list[dict[str, Any]], classes: int) -> Section:
     figure = Figure(figsize=(9, 3))
     panels = {
         "Loss": {"loss": "training", "val_loss": "validation"},
@@ -62,6 +62,8 @@ def curves(rows: list[dict[str, Any]]) -> Section:
         },
         "Learning rate": {"learning_rate": "rate"},
     }
+    if classes <= 5:
+        del panels["Error"]["val_top5_error"]
     for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         for key, label in lines.items():
             steps, values = (
@@ -106,4 +108,6 @@ def split(net: Architecture) -> Section:
         if net.towers > 1
         else "This net has one tower, so more devices share the batch."
     )
+    if net.lrn_reach:
+        caption += f" LRN also reads the nearest {net.lrn_reach} channels of the next tower."
     return Section("split", "The net on the mesh", caption, figure)

@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,9 @@ _START = '<!doctype html><html lang="en"><meta charset="utf-8">'
 _CSS = (
     "body{font:16px/1.5 system-ui,sans-serif;max-width:60rem;margin:2rem auto;padding:0 1rem;"
     "color:#1a202c;background:#fff;overflow-wrap:anywhere}img{max-width:100%}h2{margin-top:2.5rem}"
+    "div{max-height:26rem;overflow:auto}table{border-collapse:collapse;overflow-wrap:normal}"
+    "th,td{padding:.2rem .8rem;text-align:right;border-bottom:1px solid #e2e8f0}"
+    "th{position:sticky;top:0;background:#fff}th:first-child,td:first-child{text-align:left}"
 )
 
 
@@ -29,6 +32,14 @@ class Section(NamedTuple):
     title: str
     caption: str
     figure: Figure
+
+
+class Table(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def shortened(text: str, most: int = 22) -> str:
@@ -50,7 +61,16 @@ def earlier_pictures(out: Path) -> list[Path]:
     return [p for p in held if p.is_file() and base64.b64encode(p.read_bytes()) == held[p]]
 
 
-def write_page(out: Path, title: str, summary: str, sections: Iterable[Section]) -> None:
+def _table(table: Table) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+
+    rows = "\n".join([row("th", table.columns), *(row("td", cells) for cells in table.rows)])
+    heading = f"<h2>{html.escape(table.title)}</h2><p>{html.escape(table.caption)}</p>"
+    return f'<section id="{table.name}">{heading}<div><table>{rows}</table></div></section>'
+
+
+def write_page(out: Path, title: str, summary: str, sections: Iterable[Section | Table]) -> None:
     parts = [
         _START,
         '<meta name="generator" content="alexnet-jax">',
@@ -59,7 +79,11 @@ def write_page(out: Path, title: str, summary: str, sections: Iterable[Section])
         f"<h1>{html.escape(title)}</h1><p>{html.escape(summary)}</p>",
     ]
     pictures = {}
-    for name, heading, caption, figure in sections:
+    for section in sections:
+        if isinstance(section, Table):
+            parts.append(_table(section))
+            continue
+        name, heading, caption, figure = section
         figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
         pictures[out / f"{name}.png"] = picture.getvalue()
         source = "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from alexnet_jax.data.dataset import NO_LABEL
+from alexnet_jax.data.dataset import NO_LABEL, Examples
 
 _Z = 1.959964  # 95% of a normal distribution lies within so many deviations of its mean.
 
@@ -58,6 +58,11 @@ class Evaluation:
         """The top-1 error if each class that is present counted equally."""
         recalls = [row["recall"] for row in self.per_class().values()]
         return 1 - float(np.mean([recall for recall in recalls if recall is not None]))
+
+
+def sample(examples: Examples, count: int) -> np.ndarray:
+    """The indices of at most so many, and the same ones every time."""
+    return np.sort(np.random.RandomState(0).permutation(len(examples))[:count])
 
 
 def outcomes(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:

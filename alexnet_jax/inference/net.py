@@ -233,6 +233,7 @@ class Net:
         parts = pipeline.chunks(crops, BATCH_SIZE) or [crops]
         logits = np.concatenate([self._read(p, Readout((last,)), masks)[last] for p in parts], -2)
         logits -= logits.max(-1, keepdims=True)
+        logits /= self.description.temperature
         softmax = np.exp(logits, out=logits)
         softmax /= softmax.sum(-1, keepdims=True)
         by_view = softmax.reshape(*softmax.shape[:-2], len(views), len(batch), len(self.classes))

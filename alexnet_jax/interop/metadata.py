@@ -19,7 +19,12 @@ def metadata(description: Description) -> dict[str, str]:
         steps["levels"] = preprocessing.framing.levels
     if preprocessing.framing.fit != "crop":
         steps["fit"] = preprocessing.framing.fit
-    parts = {"classes": description.classes, "names": description.names, "preprocessing": steps}
+    parts: dict[str, object] = {
+        "classes": description.classes,
+        "names": description.names,
+        "preprocessing": steps,
+    }
+    parts["temperature"] = description.temperature
     # The config stays behind: it may hold the paths of the user's own folders.
     parts[exported.KEY] = description.to_json() | {"config": None}
     return {key: json.dumps(value) for key, value in parts.items()}

@@ -35,6 +35,7 @@ class Description:
         config: The latest training config, by dotted field name.
         holding_out: The rule by which the run holds out validation images.
         history: What it and its parents were trained on. The keys have a file of their own.
+        temperature: Divides the logits, to calibrate the softmax. A checkpoint may have its own.
     """
 
     architecture: Architecture
@@ -46,6 +47,7 @@ class Description:
     config: Mapping[str, Any] | None = None
     holding_out: str = BY_CONTENT
     history: History = dataclasses.field(default_factory=History, compare=False, repr=False)
+    temperature: float = 1.0
 
     def began_with(self, dataset: Dataset) -> bool:
         """The images' keys tell of an edit that kept a file's size, which a fingerprint misses."""
@@ -81,6 +83,7 @@ class Description:
             fields["config"],
             fields["holding_out"],
             History(unlisted=frozenset([*map(tuple, fields["history"]), *own])),
+            float(fields.get("temperature", 1)),
         )
 
 

@@ -1,6 +1,7 @@
 """Choosing one of a run's checkpoints, and reading or writing weights alone."""
 
 import contextlib
+import dataclasses
 import logging
 import operator
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from alexnet_jax.model.alexnet import Params
 from alexnet_jax.run import checkpoints
 from alexnet_jax.run.description import Description, read_description, write_description
 from alexnet_jax.run.importing import pretrained
+from alexnet_jax.run.temperature import read_temperature
 
 _log = logging.getLogger(__name__)
 
@@ -66,6 +68,8 @@ def read_weights(path: str | Location, step: Choice = "best") -> tuple[Descripti
         raise UserError(
             f"{error}; name one of {listed(saved)} as {run / checkpoints.FOLDER}/STEP"
         ) from error
+    if temperature := read_temperature(run, chosen):
+        description = dataclasses.replace(description, temperature=temperature)
     _log.info("Using step %d of %s (%s).", chosen, run, why)
     return description, params, chosen
 

@@ -15,6 +15,7 @@ from alexnet_jax import locks
 from alexnet_jax.data.dataset import FEWEST_TO_STEER, Dataset
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
+from alexnet_jax.inference.calibration import calibrate
 from alexnet_jax.locations import Location, location
 from alexnet_jax.parallel import hosts
 from alexnet_jax.parallel.mesh import fitted_mesh
@@ -85,6 +86,8 @@ def train(
             loop.run(stop, journal)
         hosts.barrier()  # No process leaves before the checkpoint is whole.
         _log.info("Saved step %d in %s.", progress.step, run)
+    if lease and not dataset.validates_on_test:
+        calibrate(run, dataset.validation)
 
 
 def _training_data(data: str | Path, size: int) -> Dataset:

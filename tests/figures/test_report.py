@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from alexnet_jax import UserError
-from alexnet_jax.figures import of_data
-from alexnet_jax.figures.of_run import colour_selectivity
+from alexnet_jax.figures import of_scores
+from alexnet_jax.figures.of_run import colour_selectivity, curves
+from alexnet_jax.inference.evaluation import Evaluation
 from tests import making
 
 AWKWARD = ["<script>document.title='x'", '$\\frac$ & "a"', os.fsdecode(b"owl's caf\xe9")]
@@ -34,6 +35,7 @@ def test_the_page_holds_every_picture_and_names_stay_text(report):
     assert len(list(report.glob("*.png"))) == 7
     assert page.count('src="data:image/png') == page.count("src=") == 7
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;00.jpg" in page
+    assert "<td>&lt;script&gt;document.title=&#x27;x&#x27;</td><td>3</td>" in page
 
 
 def test_a_browser_draws_it(report, tmp_path):
@@ -72,9 +74,29 @@ def test_a_reused_folder_loses_the_last_reports_pictures_and_nothing_else(report
 
 
 def test_many_classes_get_their_most_confused_pairs(run, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(of_data, "_MOST_IN_A_MATRIX", 2)
+    monkeypatch.setattr(of_scores, "_MOST_IN_A_MATRIX", 2)
     making.call("report", "--checkpoint", run, "--data", photos / "val", "--out", tmp_path)
     assert "most confused pairs" in (tmp_path / "index.html").read_text()
+
+
+def test_a_rare_class_that_is_never_found_stands_out():
+    labels, guesses = [0] * 8 + [1, 1, -1], [0] * 5 + [1] * 3 + [0, 0, 0]
+    probabilities = [0.9, 0.6, 0.8, 0.9, 0.9, 0.97, 0.99, 0.98, 0.55, 0.75, 1]
+    ranks = np.not_equal(labels, guesses).astype(int)
+    arrays = map(np.array, (labels, guesses, probabilities))
+    found, names = Evaluation(("a", "b", "c"), *arrays, ranks, ["x"]), ["ant", "bee", "cow"]
+    assert of_scores.worst_first(found)[:7].tolist() == [6, 9, 7, 8, 5, 1, 2]
+    table = of_scores.per_class(found, names, "all")
+    assert table.rows == [("bee", "2", "0%", "0%"), ("ant", "8", "62%", "71%")]
+    assert "no score: cow" in table.caption and "1 more could not be read" in table.caption
+    colours = of_scores.confusion(found, names).figure.axes[0].images[0].get_array()
+    assert colours.tolist() == [[5 / 8, 3 / 8, 0], [1, 0, 0], [0, 0, 0]]
+    assert of_scores.thresholds(found, 1).rows[4] == ("0.9", "6 (60%)", "94%", "50%")
+
+
+@pytest.mark.parametrize(("classes", "lines"), [(5, 2), (6, 3)])
+def test_top_five_is_drawn_only_where_it_can_be_wrong(run, classes, lines):
+    assert len(curves(making.rows(run), classes).figure.axes[1].lines) == lines
 
 
 def test_colour_selectivity_is_zero_for_grey_and_one_for_opponent_colours():

@@ -115,7 +115,7 @@ class Reader:
         for part in parts:
             self._value = part
             given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0, "size": 0} | self._take("LRN")
-            if (n := given["size"]) % 2 == 0 or n < 0:
+            if (n := int(given["size"])) % 2 == 0 or n < 0:
                 self.refuse(self._node, "has no odd size")
             # ONNX divides alpha by n, and the paper does not.
             k, alpha, beta = map(_decimal, (given["bias"], given["alpha"] / n, given["beta"]))
