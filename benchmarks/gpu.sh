@@ -1,28 +1,21 @@
 #!/usr/bin/env bash
 # The correctness tests, then the training benchmark beside PyTorch, sized for ten minutes on a GPU
 # host that has JAX and PyTorch but no network. From the checkout:
-#   benchmarks/gpu.sh download wheels 3.12   # Where there is a network, for the host's Python.
-#   benchmarks/gpu.sh run wheels             # On the host. Without a GPU it runs on the CPU.
+#   python3 -m pip list --format=freeze >has.txt     # On the host. Optional.
+#   benchmarks/gpu.sh download wheels 3.12 has.txt   # With a network: what that Python lacks.
+#   benchmarks/gpu.sh run wheels                     # On the host. Without a GPU it runs on the CPU.
 set -euo pipefail
 
 python=${PYTHON:-python3}
-wheels=${2:?usage: benchmarks/gpu.sh download WHEELS PYTHON_VERSION | run WHEELS}
-# What training and these tests import. JAX, NumPy and SciPy are the host's own.
-needs=(flax optax orbax-checkpoint grain ml-collections pillow simplejpeg opencv-python-headless
-  tensorboardx tqdm safetensors pytest hypothesis)
+wheels=${2:?usage: benchmarks/gpu.sh download WHEELS PYTHON_VERSION [HOST_LIST] | run WHEELS}
 
-if [[ $1 == download ]]; then
-  platforms=()
-  for tag in manylinux_2_{28,27,24,17}_x86_64 manylinux2014_x86_64; do platforms+=(--platform "$tag"); done
-  "$python" -m pip download --quiet --dest "$wheels" --only-binary :all: "${platforms[@]}" \
-    --python-version "${3:?give the Python version of the host}" "jax==${JAX_VERSION:-0.11}.*" "${needs[@]}"
-  rm "$wheels"/{jax,jaxlib,numpy,scipy,ml_dtypes,opt_einsum}-*.whl
-  exit
-fi
+if [[ $1 == download ]]; then exec "$python" benchmarks/wheels.py "${@:2}"; fi
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-"$python" -m pip install --quiet --no-index --no-deps --target "$scratch/site" "$wheels"/*.whl
+if compgen -G "$wheels/*.whl" >/dev/null; then
+  "$python" -m pip install --quiet --no-index --no-deps --target "$scratch/site" "$wheels"/*.whl
+fi
 export PYTHONPATH="$PWD:$scratch/site" XLA_PYTHON_CLIENT_PREALLOCATE=false
 
 if "$python" -c 'import jax, sys; print(jax.devices()); sys.exit(jax.default_backend() == "cpu")'; then
@@ -39,4 +32,5 @@ XLA_FLAGS=${XLA_FLAGS:-} "$python" -m pytest -q tests/ops tests/model tests/trai
 write_shapes(pathlib.Path(sys.argv[1]), int(sys.argv[2]), 4)' "$scratch/shapes" "$images"
 "$python" -m alexnet_jax.main prepare --data "$scratch/shapes" --out "$scratch/raw" --format raw
 "$python" -m benchmarks --only training --data "$scratch/raw" --rounds 1 "${size[@]}"
+"$python" -m benchmarks.feeding "$scratch/raw"
 exit "$status"

@@ -166,3 +166,20 @@ def test_the_slurm_script_asks_for_a_gpu_and_outlasts_the_save(tmp_path, number,
     process.send_signal(number)
     assert printed[0] == "cuda"
     assert (process.communicate(timeout=60)[0], process.returncode) == (f"saved\n{then}", 143)
+
+
+def test_only_the_wheels_that_a_gpu_host_lacks_are_fetched():
+    pytest.importorskip("pip")
+    from benchmarks.wheels import lacking
+
+    requires = {
+        "flax": ["jax", "Rich>=13", "msgpack", "etils[epath]", "colorama; sys_platform=='win32'"],
+        "rich": ["pygments"],
+        "msgpack": ["unneeded"],
+        "etils": ["fsspec; extra=='epath'", "tensorflow; extra=='all'"],
+        "fsspec": [],
+        "pygments": [],
+    }
+    resolved = [{"name": n, "version": "14", "requires_dist": r} for n, r in requires.items()]
+    host = {"rich": "12", "msgpack": "1", "etils": "1", "pygments": "2+local"}
+    assert lacking(["flax"], resolved, host, "3.12") == ["flax==14", "fsspec==14", "rich==14"]
