@@ -19,9 +19,9 @@ fi
 export PYTHONPATH="$PWD:$scratch/site" XLA_PYTHON_CLIENT_PREALLOCATE=false
 
 if "$python" -c 'import jax, sys; print(jax.devices()); sys.exit(jax.default_backend() == "cpu")'; then
-  size=(--steps 300 --log-every 10) images=2000
+  size=(--precisions bfloat16 --batch-sizes 128 --images 128000) images=2000
 else
-  size=(--steps 3) images=150
+  size=(--precisions float32 --batch-sizes 16 --images 160) images=150
 fi
 
 status=0 # With XLA_FLAGS set, even to nothing, the tests compile as users' programs do.

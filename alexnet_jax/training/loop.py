@@ -11,17 +11,18 @@ import jax
 import numpy as np
 
 from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.data.pace import Pace
 from alexnet_jax.data.statistics import unreadable_limit
 from alexnet_jax.errors import UserError
 from alexnet_jax.ops import compiling
 from alexnet_jax.parallel import hosts
+from alexnet_jax.run import interrupts
 from alexnet_jax.run.checkpoints import log_spaced
 from alexnet_jax.run.description import Description
-from alexnet_jax.training import interrupts, saving
+from alexnet_jax.run.journal import Journal
+from alexnet_jax.training import saving
 from alexnet_jax.training.dispatch import Dispatch
 from alexnet_jax.training.feed import Feed
-from alexnet_jax.training.journal import Journal
-from alexnet_jax.training.pace import Pace
 from alexnet_jax.training.progress import Progress, Totals
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState
@@ -81,7 +82,7 @@ class Loop:
         self.progress.kept_steps += [self.progress.step] * keep
         items = saving.fetch_items(self.state)
         if journal:
-            journal.save(items, self.progress)
+            journal.save(self.progress.step, items, dataclasses.asdict(self.progress))
 
     def _advance(self, batches: Iterator[Any], count: int) -> list[Row]:
         """Takes so many steps in one dispatch, and returns a row for each."""

@@ -1,7 +1,6 @@
 """A `TrainState` to and from a checkpoint's whole arrays, whatever its optimizer and mesh."""
 
 import collections
-import logging
 from typing import Any
 
 import jax
@@ -10,15 +9,11 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.random import wrap_key_data
 from jax.tree_util import GetAttrKey, keystr
 
-from alexnet_jax.errors import UserError
 from alexnet_jax.locations import Location
-from alexnet_jax.parallel import hosts
 from alexnet_jax.parallel.shardings import fetch, place, shardings_like
-from alexnet_jax.run import checkpoints
+from alexnet_jax.run import resuming
 from alexnet_jax.training.progress import Progress
 from alexnet_jax.training.step import TrainState
-
-_log = logging.getLogger(__name__)
 
 
 def fetch_items(state: TrainState) -> dict[str, Any]:
@@ -29,31 +24,10 @@ def fetch_items(state: TrainState) -> dict[str, Any]:
 def restore_state(
     shapes: TrainState, run: Location, steps: list[int]
 ) -> tuple[TrainState, Progress, list[int]]:
-    """The newest of the steps that is intact, and the damaged ones after it.
-
-    All hosts must call it. A checkpoint counts as damaged only if every one of them finds it so.
-    """
-    damaged: list[int] = []
+    """The newest of the steps that is intact, and the damaged ones after it."""
     wanted = jax.eval_shape(lambda state: jax.tree.map(_numbers, _items(state)), shapes)
-    for step in reversed(steps):
-        failure = None
-        try:
-            items = {item: checkpoints.restore(run, step, item, wanted[item]) for item in wanted}
-            progress = Progress.from_json(checkpoints.read_progress(run, step))
-        except checkpoints.UnreadableCheckpoint as error:
-            failure = error
-        harmed = isinstance(failure, checkpoints.DamagedCheckpoint)
-        any_failed, may_be_whole = hosts.largest(failure is not None, not harmed)
-        if not any_failed:
-            return _placed(items, step, shapes), progress, damaged
-        if may_be_whole:
-            reason = (
-                f"on this host, {failure}" if failure else f"another host cannot read step {step}"
-            )
-            raise UserError(f"cannot resume {run}: {reason}. Nothing was changed: try again")
-        _log.warning("%s.", failure)
-        damaged.append(step)
-    raise UserError(f"cannot resume {run}: all of its checkpoints are damaged")
+    items, progress, damaged = resuming.newest_intact(run, steps, wanted)
+    return _placed(items, progress["step"], shapes), Progress.from_json(progress), damaged
 
 
 def _items(state: Any) -> dict[str, Any]:

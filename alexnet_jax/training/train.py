@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import shlex
 from pathlib import Path
 
 import jax
@@ -13,19 +12,19 @@ from ml_collections import ConfigDict
 
 from alexnet_jax import locks
 from alexnet_jax.data.dataset import FEWEST_TO_STEER, Dataset
+from alexnet_jax.data.pace import Pace, advice_for
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
 from alexnet_jax.inference.calibration import calibrate
 from alexnet_jax.locations import Location, location
 from alexnet_jax.parallel import hosts
 from alexnet_jax.parallel.mesh import fitted_mesh
-from alexnet_jax.run import checkpoints, ownership, weights
+from alexnet_jax.run import checkpoints, interrupts, ownership, weights
 from alexnet_jax.run.description import Description, read_description, write_description
-from alexnet_jax.training import interrupts, saving
+from alexnet_jax.run.journal import Journal
+from alexnet_jax.training import saving
 from alexnet_jax.training.describe import describe_new, describe_resumed
-from alexnet_jax.training.journal import Journal
 from alexnet_jax.training.loop import Loop
-from alexnet_jax.training.pace import Pace
 from alexnet_jax.training.progress import Progress
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState, create_state
@@ -73,7 +72,9 @@ def train(
         hosts.barrier()  # Nothing in the folder changes until every host has found nothing wrong.
         _announce(settings, state, dataset)
         _log.info("Run: %s%s.", run, f", resuming from step {progress.step}" * (progress.step > 0))
-        loop = Loop(settings, about, dataset, state, progress, Pace(_advice(data, dataset, size)))
+        loop = Loop(
+            settings, about, dataset, state, progress, Pace(advice_for(data, dataset, size))
+        )
 
         stop, journal = stack.enter_context(interrupts.deferred()), None
         if lease:
@@ -124,13 +125,6 @@ def _open_run(
     about = describe_new(settings, dataset, source)
     state = create_state(settings.model(about.architecture), tx, mesh, key, params)
     return about, state, Progress(), []
-
-
-def _advice(data: str | Path, dataset: Dataset, size: int) -> str:
-    if dataset.framing:
-        return "The raw format of `alexnet prepare`, on a local disk, is the quickest to read."
-    command = f"alexnet prepare --data {shlex.quote(str(data))} --size {size}"
-    return f"Resize once with `{command} --out DIR`, and carry on with --data DIR."
 
 
 def _announce(settings: Settings, state: TrainState, dataset: Dataset) -> None:

@@ -8,8 +8,8 @@ from PIL import Image
 
 import alexnet_jax
 from alexnet_jax import UserError
+from alexnet_jax.data import pace
 from alexnet_jax.run.checkpoints import saved_steps
-from alexnet_jax.training import pace
 from tests import making
 from tests.making import contents, losses, rows, train, weights
 

@@ -2,13 +2,24 @@
 
 import contextlib
 import logging
+import shlex
 import time
 from collections.abc import Iterator
+from pathlib import Path
+
+from alexnet_jax.data.dataset import Dataset
 
 _log = logging.getLogger(__name__)
 
 _WAITING_SHARE = 0.25
 _WAITING_SECONDS = 10.0
+
+
+def advice_for(data: str | Path, dataset: Dataset, size: int) -> str:
+    if dataset.framing:
+        return "The raw format of `alexnet prepare`, on a local disk, is the quickest to read."
+    command = f"alexnet prepare --data {shlex.quote(str(data))} --size {size}"
+    return f"Resize once with `{command} --out DIR`, and carry on with --data DIR."
 
 
 class Pace:

@@ -1,7 +1,6 @@
 """All that a training run writes and prints. Only the lead process keeps one."""
 
 import contextlib
-import dataclasses
 import logging
 import sys
 from typing import Any
@@ -13,7 +12,6 @@ from alexnet_jax.locks import Lease
 from alexnet_jax.run import profile
 from alexnet_jax.run.checkpoints import Saver
 from alexnet_jax.run.metrics import MetricsWriter
-from alexnet_jax.training.progress import Progress
 
 _log = logging.getLogger(__name__)
 
@@ -63,8 +61,8 @@ class Journal:
                 "Epoch %d: validation error %.1f%% top-1, %.1f%% top-5.", row["epoch"], *errors
             )
 
-    def save(self, items: dict[str, Any], progress: Progress) -> None:
-        self._saver.save(progress.step, items, dataclasses.asdict(progress))
+    def save(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
+        self._saver.save(step, items, progress)
 
     def _before_saving(self) -> None:
         self._lease.check()
