@@ -94,7 +94,12 @@ def _parser() -> argparse.ArgumentParser:
             help="use the latest checkpoint, not the best on validation",
         )
         if runs:
-            sub.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
+            sub.add_argument(
+                "--precision",
+                choices=("float32", "bfloat16"),
+                default="float32",
+                help="bfloat16 is quicker on hardware that has it, and less exact",
+            )
         if several:
             lesioned(sub)
             sub.add_argument(

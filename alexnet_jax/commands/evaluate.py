@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(_summary(chosen, found)))
     elif found.images:
         print_scores(chosen, found)
-        _print_classes(found)
+        _print_classes(found, ensemble.names)
     if args.per_image:
         _write_per_image(args.per_image, chosen, found)
     if found.problems:
@@ -75,11 +75,11 @@ def _summary(chosen: Chosen, found: Evaluation) -> dict[str, Any]:
     }
 
 
-def _print_classes(found: Evaluation) -> None:
-    present = [(name, row) for name, row in found.per_class().items() if row["images"]]
-    worst = sorted(present, key=lambda pair: pair[1]["recall"] or 0)[:_MOST_CLASSES_SHOWN]
+def _print_classes(found: Evaluation, names: dict[str, str]) -> None:
+    worst = (present := found.worst_classes())[:_MOST_CLASSES_SHOWN]
     print("\nimages  recall  precision  class")
-    for name, row in worst:
+    for label, row in worst:
+        name = f"{label} ({names[label]})" if label in names else label
         precision = "-" if row["precision"] is None else f"{row['precision']:.1%}"
         shown = name if name.isprintable() else ascii(name)
         print(f"{row['images']:>6}  {row['recall']:>6.1%}  {precision:>9}  {shown}")

@@ -10,6 +10,7 @@ import matplotlib
 from alexnet_jax import files
 from alexnet_jax.data.preprocessing import centre_crop
 from alexnet_jax.data.sources.listing import expand
+from alexnet_jax.data.sources.outputs import EXPLAINED
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.figures.explanation import explanation
 from alexnet_jax.figures.page import STYLE, shortened
@@ -49,11 +50,15 @@ def run(args: argparse.Namespace) -> int:
 def _targets(paths: list[str], out: Path) -> dict[Path, str]:
     """A picture for each photo. Namesakes from several folders are numbered."""
     targets: dict[Path, str] = {}
+    taken: set[str] = set()  # In lower case, which some file systems do not tell from upper.
     counts: collections.Counter[str] = collections.Counter()
     for path in paths:
-        counts[key := (stem := Path(path).stem).lower()] += 1
-        suffix = f".explained{f'-{counts[key]}' * (counts[key] > 1)}.png"
-        targets[out / (stem + suffix)] = path
+        name = stem = Path(path).stem
+        while name.lower() in taken:
+            counts[stem] += 1
+            name = f"{stem}-{counts[stem] + 1}"
+        taken.add(name.lower())
+        targets[out / (name + EXPLAINED)] = path
     return targets
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import json
 import logging
 import sys
@@ -25,11 +26,8 @@ def run(args: argparse.Namespace) -> int:
         args.ten_crop,
         args.lesion,
     )
-    top, least = (
-        min(args.top or (1 if args.csv else 5), len(ensemble.classes)),
-        args.min_probability,
-    )
-    table = _start_table(top) if args.csv else None
+    top = min(args.top or (1 if args.csv else 5), len(ensemble.classes))
+    table, least = _start_table(top) if args.csv else None, args.min_probability
     for path, result in ensemble.predict(paths, top):
         if isinstance(result, str):
             _log.error("error: %s", result)
@@ -56,7 +54,8 @@ def _print_json(path: str, predictions: list[Prediction], least: float) -> None:
 
 
 def _start_table(top: int) -> Any:
-    if not sys.stdout.isatty():
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
         sys.stdout.write("\ufeff")  # The byte-order mark tells Excel that it is UTF-8.
     suffixes = ["", *(f"_{place}" for place in range(2, top + 1))]
     columns = [c + suffix for suffix in suffixes for c in ("prediction", "probability", "name")]

@@ -19,8 +19,8 @@ def _percent(share: float | None) -> str:
 
 
 def per_class(found: Evaluation, names: list[str], account: str) -> Table:
-    scores = [(n, s) for n, s in zip(names, found.per_class().values(), strict=True)]
-    present = sorted((pair for pair in scores if pair[1]["images"]), key=lambda p: p[1]["recall"])  # type: ignore[arg-type,return-value]
+    shown = dict(zip(found.classes, names, strict=True))
+    present = [(shown.pop(label), score) for label, score in found.worst_classes()]
     low, high = found.top1_interval()
     caption = (
         f"The error is {found.error(1):.1%} on {found.images:,} images ({account}), with a 95% "
@@ -31,8 +31,8 @@ def per_class(found: Evaluation, names: list[str], account: str) -> Table:
         caption += f" {len(found.problems):,} more could not be read."
     if never := [name for name, score in present if score["precision"] is None]:
         caption += f" Never predicted: {listed(never)}."
-    if absent := [name for name, score in scores if not score["images"]]:
-        caption += f" No images, and so no score: {listed(absent)}."
+    if shown:
+        caption += f" No images, and so no score: {listed(list(shown.values()))}."
     rows = [
         (name, f"{score['images']:,}", _percent(score["recall"]), _percent(score["precision"]))
         for name, score in present

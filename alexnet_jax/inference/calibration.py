@@ -35,6 +35,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 def calibrate(run: Location, held_out: Examples) -> None:
     """Stores a temperature with the checkpoint that inference will use, if there are the images."""
     if len(held_out) < FEWEST:
+        _log.info("The probabilities are not calibrated: that takes %d held-out images.", FEWEST)
         return
     net = load(str(run))
     last, framing = net.layers[-1], net.description.preprocessing.framing

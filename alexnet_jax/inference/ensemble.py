@@ -38,11 +38,15 @@ class Ensemble:
     def classes(self) -> tuple[str, ...]:
         return self.nets[0].classes
 
+    @property
+    def names(self) -> dict[str, str]:
+        return {label: name for net in self.nets for label, name in net.description.names.items()}
+
     def predict(
         self, paths: Sequence[str], top: int
     ) -> Iterator[tuple[str, list[Prediction] | str]]:
         """For each path in order, its predictions, or the reason why it could not be read."""
-        names = {label: name for net in self.nets for label, name in net.description.names.items()}
+        names = self.names
 
         def predict_batch(chunk: Sequence[Any]) -> list[tuple[str, list[Prediction] | str]]:
             decoded = {framing: inputs.decode_all(chunk, framing) for framing in self._framings()}

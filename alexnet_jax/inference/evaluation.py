@@ -54,6 +54,11 @@ class Evaluation:
             for name, images, guessed, right in zip(self.classes, *counts, strict=True)
         }
 
+    def worst_classes(self) -> list[tuple[str, dict[str, float | None]]]:
+        """`per_class` of those that are present, from the lowest recall up."""
+        present = [(label, row) for label, row in self.per_class().items() if row["images"]]
+        return sorted(present, key=lambda pair: pair[1]["recall"] or 0)
+
     def balanced_error(self) -> float:
         """The top-1 error if each class that is present counted equally."""
         recalls = [row["recall"] for row in self.per_class().values()]

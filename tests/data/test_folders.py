@@ -11,7 +11,7 @@ from alexnet_jax import UserError
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.sources.listing import expand
 from alexnet_jax.data.sources.opening import open_dataset
-from alexnet_jax.files import sole_writer
+from alexnet_jax.locks import sole_writer
 from tests.making import call, class_folders, picture
 
 

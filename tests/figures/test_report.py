@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from alexnet_jax import UserError
+from alexnet_jax.data.sources.listing import images_in
 from alexnet_jax.figures import of_scores
 from alexnet_jax.figures.of_run import colour_selectivity, curves
 from alexnet_jax.inference.evaluation import Evaluation
@@ -36,6 +37,10 @@ def test_the_page_holds_every_picture_and_names_stay_text(report):
     assert page.count('src="data:image/png') == page.count("src=") == 7
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;00.jpg" in page
     assert "<td>&lt;script&gt;document.title=&#x27;x&#x27;</td><td>3</td>" in page
+
+
+def test_its_pictures_are_not_taken_for_photos(report):
+    assert not list(images_in(report))
 
 
 def test_a_browser_draws_it(report, tmp_path):

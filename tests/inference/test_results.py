@@ -10,7 +10,9 @@ from scipy.special import softmax
 
 import alexnet_jax
 from alexnet_jax import UserError
+from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.inference import calibration
+from alexnet_jax.inference.engine import Engine
 from alexnet_jax.inference.grad_cam import grad_cam, over_pixels
 from alexnet_jax.interop import to_torch
 from tests import making
@@ -105,7 +107,33 @@ def test_explain_draws_each_photo_and_replaces_nothing(run, photos, tmp_path):
         call(*line, "--class", "fox")
     assert call(*line, tmp_path / "missing.jpg", "--class", "owl") == 1
     written = making.contents(tmp_path)
-    assert sorted(written) == ["00.explained-2.png", "00.explained.png"]
+    assert sorted(written) == ["00-2.explained.png", "00.explained.png"]
     with pytest.raises(UserError, match="exists already"):
         call(*line)
     assert making.contents(tmp_path) == written
+    data = shutil.copytree(photos / "val", tmp_path.with_name(tmp_path.name + "-photos"))
+    for place in ("explained", "cat"):  # Among the photos, they are neither a class nor photos.
+        shutil.copytree(tmp_path, data / place, dirs_exist_ok=True)
+    assert open_dataset(data).fingerprint == open_dataset(photos / "val").fingerprint
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["evaluate", "predict", "features", "explain", pytest.param("report", marks=pytest.mark.slow)],
+)
+def test_every_command_that_runs_a_net_takes_bfloat16(
+    command, run, photos, tmp_path, monkeypatch, native_bfloat16
+):
+    read, seen = Engine.read, []
+
+    def noting(engine, *arguments):
+        found = read(engine, *arguments)
+        seen.extend((engine.model.dtype, str(array.dtype)) for array in found.values())
+        return found
+
+    monkeypatch.setattr(Engine, "read", noting)
+    line = [command, "--checkpoint", run, "--precision", "bfloat16"]
+    line += ["--layers", "fc8"] * (command == "features")
+    line += ["--out", tmp_path / "out"] * (command not in ("evaluate", "predict"))
+    line += ["--data", photos] if command in ("evaluate", "report") else [photos / "val/cat/00.jpg"]
+    assert call(*line) == 0 and set(seen) == {("bfloat16", "float32")}
