@@ -25,20 +25,26 @@ def main() -> None:
         help="class folders, under train/ and a validation folder",
     )
     parser.add_argument(
-        "--checkpoint", type=Path, help="a trained run: for inference, features and startup"
+        "--checkpoint", type=Path, help="a run: for features and startup, and in place of --tables"
     )
     parser.add_argument(
         "--originals", type=Path, help="full-size JPEGs for loading; default: --data"
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--config", default="default")
-    parser.add_argument("--batch-size", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=12, help="of training that are timed")
-    parser.add_argument("--log-every", type=int, default=1)
+    parser.add_argument("--tables", nargs="+", default=["paper", "torchvision"])
+    parser.add_argument("--precisions", nargs="+", default=["float32", "bfloat16"])
+    parser.add_argument("--pythons", nargs="+", default=[], help="others in which to time ours")
+    sizes = {"nargs": "+", "type": int}
+    parser.add_argument("--batch-sizes", **sizes, default=[16, 32, 128], help="in training")
+    parser.add_argument(
+        "--sizes", **sizes, default=[1, 2, 3, 4, 6, 11, 23, 77, 256], help="of batches in inference"
+    )
+    parser.add_argument("--images", type=int, default=640, help="of training that are timed")
     args = parser.parse_args()
     args.originals = args.originals or args.data
-    if not args.checkpoint and {"inference", "features", "startup"} & set(args.only):
-        parser.error("inference, features and startup need --checkpoint")
+    if not args.checkpoint and {"features", "startup"} & set(args.only):
+        parser.error("features and startup need --checkpoint")
     print(measuring.machine())
     for name in args.only:
         with tempfile.TemporaryDirectory() as scratch:

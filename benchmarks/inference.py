@@ -1,4 +1,7 @@
-"""Inference in float32 on a CPU, from decoded photos, beside PyTorch, ONNX Runtime and OpenVINO."""
+"""Inference on a CPU at each batch size, beside PyTorch, ONNX Runtime and OpenVINO.
+
+We start from decoded photos and end with probabilities. The peers only run the net.
+"""
 
 import argparse
 import functools
@@ -9,122 +12,168 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import Finished, alexnet, compare, module, timed
+from benchmarks.measuring import Finished, Rates, alexnet, grid, module, ours_in, timed
 
-_IMAGES, _SECONDS = 1024, 2.0
-_PEER_BATCHES = (32, 128)
+_SECONDS, _PHOTOS = 0.7, 32
+_PEERS = {
+    "float32": ("PyTorch eager", "PyTorch compiled", "ONNX Runtime", "OpenVINO"),
+    "bfloat16": ("PyTorch compiled", "OpenVINO"),
+}
 Runner = Callable[[np.ndarray], np.ndarray]
 
 
 def run(args: argparse.Namespace, scratch: Path) -> None:
-    for kind, name in (("torch", "net.pt"), ("onnx", "lrn.onnx")):
-        alexnet(
-            "export", "--checkpoint", args.checkpoint, "--format", kind, "--out", scratch / name
-        )
-    module("benchmarks.inference", "set-up", args.checkpoint, scratch, args.data)
-
-    def contender(name: str, tuned: bool = True) -> tuple[dict[str, float], Finished]:
-        finished = module("benchmarks.inference", name, args.checkpoint, scratch, tuned=tuned)
+    def contender(name: str, *arguments: object, **options: object) -> tuple[Rates, Finished]:
+        finished = module("benchmarks.inference", name, *arguments, **options)
         return finished.result(), finished
 
-    names = ("ours", "PyTorch eager", "PyTorch compiled", "ONNX Runtime", "OpenVINO")
-    contenders = {name: functools.partial(contender, name) for name in names}
-    contenders["ours, allocator untuned"] = functools.partial(contender, "ours", tuned=False)
-    compare("Inference", contenders, args.rounds)
+    for net in [args.checkpoint] if args.checkpoint else args.tables:
+        (folder := scratch / Path(net).name).mkdir()
+        module("benchmarks.inference", "set-up", folder, net, args.data, max(args.sizes))
+        for kind, name in (("torch", "net.pt"), ("onnx", "lrn.onnx")):
+            alexnet(
+                "export", "--checkpoint", folder / "run", "--format", kind, "--out", folder / name
+            )
+        module("benchmarks.inference", "band", folder)
+        for precision in args.precisions:
+            cells = folder, precision, *args.sizes
+            contenders = {
+                name: functools.partial(contender, "ours", *cells, tuned=False, python=python)
+                for name, python in ours_in(args.pythons).items()
+            }
+            contenders |= {p: functools.partial(contender, p, *cells) for p in _PEERS[precision]}
+            grid(f"Inference, {net}, {precision}", contenders, args.rounds)
 
 
-def _set_up(checkpoint: str, scratch: Path, data: str) -> None:
-    import torch
-
-    import alexnet_jax
+def _set_up(folder: Path, name: str, data: str, count: str) -> None:
+    import alexnet_jax as ax
     from alexnet_jax.data.sources.listing import expand
     from alexnet_jax.inference.images import decode_all
+
+    if Path(name).exists():
+        net = ax.load(name)
+    else:  # Half of these activations are zero. A trained net has more, which only we gain from.
+        changes = {"model.table": name, "init.scheme": "he", "input.scale": True}
+        net = ax.untrained(ax.load_config("default", changes))
+    net.save(folder / "run")
+    paths = expand([data])
+    images, _ = decode_all(paths[:: max(1, len(paths) // _PHOTOS)][:_PHOTOS], net.framing())
+    images = images[np.arange(max(_PHOTOS, int(count))) % len(images)]
+    np.save(folder / "images.npy", images)
+    np.save(
+        folder / "inputs.npy", np.ascontiguousarray(net.preprocess(images).transpose(0, 3, 1, 2))
+    )
+    np.save(folder / "expected.npy", net.probabilities(images[:1]))
+
+
+def _export_band(folder: Path) -> None:
+    """A second graph, with LRN as a convolution. Each runtime is timed on whichever suits it."""
+    import torch
+
     from benchmarks.peer_net import load_net
 
-    net, paths = alexnet_jax.load(checkpoint), expand([data])
-    images, _ = decode_all(
-        paths[:: max(1, len(paths) // _IMAGES)][:_IMAGES], net.description.preprocessing.framing
-    )
-    inputs = np.ascontiguousarray(net.preprocess(images).transpose(0, 3, 1, 2))
-    np.savez(
-        scratch / "inputs.npz", images=images, inputs=inputs, expected=net.probabilities(images[:1])
-    )
-    # A second graph, with LRN as a convolution. Each runtime is timed on whichever suits it.
     torch.onnx.export(
-        load_net(scratch / "net.pt", fused=False)[0],
-        torch.tensor(inputs[:2]),
-        scratch / "band.onnx",
+        load_net(folder / "net.pt", fused=False)[0],
+        torch.tensor(np.load(folder / "inputs.npy")[:2]),
+        folder / "band.onnx",
         input_names=["images"],
         dynamic_axes={"images": {0: "batch"}},
         dynamo=False,
     )
 
 
-def _runners(name: str, scratch: Path, example: np.ndarray) -> list[Runner]:
-    """The ways in which a peer can run batches like `example`."""
-    graphs = [scratch / "lrn.onnx", scratch / "band.onnx"]
-    if name == "ONNX Runtime":
-        import onnxruntime
+def _onnx_runtime(graph: Path, precision: str, shape: tuple[int, ...]) -> list[Runner]:
+    import onnxruntime
 
-        sessions = [onnxruntime.InferenceSession(graph) for graph in graphs]
-        return [lambda x, s=s: s.run(None, {"images": x})[0] for s in sessions]
-    if name == "OpenVINO":
-        sys.modules["openvino_telemetry"] = None  # Send nothing.
-        import openvino
+    session = onnxruntime.InferenceSession(graph)
+    return [lambda x: session.run(None, {"images": x})[0]]
 
-        core, compiled = openvino.Core(), []
-        for model in map(core.read_model, graphs):
-            model.reshape(list(example.shape))
-            compiled.append(core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}))
-        return [lambda x, c=c: c(x)[0] for c in compiled]
+
+def _openvino(graph: Path, precision: str, shape: tuple[int, ...]) -> list[Runner]:
+    """The whole batch on all cores, or a half of it in each of two streams."""
+    sys.modules["openvino_telemetry"] = None  # Send nothing.
+    import openvino
+
+    def in_streams(streams: int) -> Runner:
+        core, rows = openvino.Core(), -(-shape[0] // streams)
+        model = core.read_model(graph)
+        model.reshape([rows, *shape[1:]])
+        hint = {"float32": "f32", "bfloat16": "bf16"}[precision]
+        options = {"INFERENCE_PRECISION_HINT": hint, "NUM_STREAMS": streams}
+        compiled = core.compile_model(model, "CPU", options)
+        requests = [compiled.create_infer_request() for _ in range(streams)]
+
+        def runner(x: np.ndarray) -> np.ndarray:
+            for request, part in zip(requests, (x[:rows], x[-rows:]), strict=False):
+                request.start_async(part, share_inputs=True)
+            for request in requests:
+                request.wait()
+            return requests[0].get_output_tensor().data
+
+        return runner
+
+    return [in_streams(streams) for streams in (1, 2)[: shape[0]]]
+
+
+def _pytorch(compiled: bool, graph: Path, precision: str, shape: tuple[int, ...]) -> list[Runner]:
     import torch
 
     from benchmarks.peer_net import load_net
 
     torch.set_grad_enabled(False)
-    net = load_net(scratch / "net.pt", fused="compiled" in name)[0]
-    net = (
-        torch.compile(net, dynamic=False, options={"freezing": True}) if "compiled" in name else net
+    dtype = getattr(torch, precision)
+    net = load_net(graph.with_name("net.pt"), fused=graph.stem == "lrn")[0].to(dtype)
+    if compiled:
+        torch.compiler.reset()
+        net = torch.compile(net, dynamic=False, options={"freezing": True})
+    layout = torch.channels_last
+    return [lambda x: net(torch.from_numpy(x).to(dtype, memory_format=layout)).float().numpy()]
+
+
+def _ours(folder: Path, precision: str, sizes: list[int]) -> Rates:
+    import alexnet_jax
+
+    net, images = (
+        alexnet_jax.load(folder / "run", precision=precision),
+        np.load(folder / "images.npy"),
     )
-    return [
-        lambda x: net(torch.from_numpy(x).contiguous(memory_format=torch.channels_last)).numpy()
-    ]
+    return {str(size): _rate(net.probabilities, images, size) for size in sizes}
 
 
-def _measure(name: str, checkpoint: str, scratch: Path) -> dict[str, float]:
-    saved = np.load(scratch / "inputs.npz")
-    if name == "ours":
-        import alexnet_jax
+def _peer(name: str, folder: Path, precision: str, sizes: list[int]) -> Rates:
+    runners = {
+        "PyTorch eager": functools.partial(_pytorch, False),
+        "PyTorch compiled": functools.partial(_pytorch, True),
+        "ONNX Runtime": _onnx_runtime,
+        "OpenVINO": _openvino,
+    }[name]
+    inputs, expected = np.load(folder / "inputs.npy"), np.load(folder / "expected.npy")
 
-        net, images = alexnet_jax.load(checkpoint), saved["images"]
-        return {
-            "batched": len(images) / timed(lambda: net.probabilities(images), 2 * _SECONDS),
-            "one image": _one_by_one(net.probabilities, images),
-        }
-    inputs, expected = saved["inputs"], saved["expected"]
-    singles = _runners(name, scratch, inputs[:1])
-    for runner in singles:
-        odds = np.exp(runner(inputs[:1]))
-        np.testing.assert_allclose(odds / odds.sum(), expected, atol=1e-4)
-    batches = [inputs[:size] for size in _PEER_BATCHES]
-    return {
-        "batched": max(
-            len(x) / timed(functools.partial(r, x), _SECONDS / 2, 1)
-            for x in batches
-            for r in _runners(name, scratch, x)
-        ),
-        "one image": max(_one_by_one(runner, inputs) for runner in singles),
-    }
+    def rate(graph: Path, size: int) -> float:
+        ways = runners(graph, precision, inputs[:size].shape)
+        for runner in ways:
+            odds = np.exp(runner(inputs[:size])[:1])
+            tolerance = 1e-3 if precision == "float32" else 0.2
+            np.testing.assert_allclose(odds / odds.sum(), expected, rtol=tolerance, atol=1e-5)
+        return max(_rate(runner, inputs, size, warm_ups=0) for runner in ways)
+
+    graph = max((folder / "lrn.onnx", folder / "band.onnx"), key=lambda graph: rate(graph, 4))
+    # A peer could cut a batch into smaller ones, so it has its best rate at any size up to this.
+    rates = np.maximum.accumulate([rate(graph, size) for size in sorted(sizes)])
+    return dict(zip(map(str, sorted(sizes)), rates, strict=True))
 
 
-def _one_by_one(runner: Runner, images: np.ndarray) -> float:
-    """Over different photos, since the zeros in their activations differ."""
-    some = images[:: max(1, len(images) // 32)]
-    return len(some) / timed(lambda: [runner(image[None]) for image in some], _SECONDS / 2, 1)
+def _rate(runner: Runner, images: np.ndarray, size: int, warm_ups: int = 1) -> float:
+    """Small batches go over different photos, since the zeros in their activations differ."""
+    batches = [images[i : i + size] for i in range(0, max(1, 9 - size), size)]
+    seconds = timed(lambda: [runner(batch) for batch in batches], _SECONDS, warm_ups)
+    return size * len(batches) / seconds
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "set-up":
-        _set_up(sys.argv[2], Path(sys.argv[3]), sys.argv[4])
+    job, folder, *rest = sys.argv[1:]
+    if job in ("set-up", "band"):
+        {"set-up": _set_up, "band": _export_band}[job](Path(folder), *rest)
     else:
-        print(json.dumps(_measure(sys.argv[1], sys.argv[2], Path(sys.argv[3]))))
+        measure = _ours if job == "ours" else functools.partial(_peer, job)
+        print(json.dumps(measure(Path(folder), rest[0], list(map(int, rest[1:])))))

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-# What the `alexnet` command sets for itself, given to every contender.
+# The peers are quickest with glibc's malloc tuned. We run with it as it comes.
 ALLOCATOR = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
@@ -23,6 +23,9 @@ ALLOCATOR = {
 }
 _LIBRARIES = ("jax", "flax", "torch", "torchvision", "onnxruntime", "openvino")
 
+Rates = dict[str, float]
+Contenders = dict[str, Callable[[], tuple[Rates, "Finished"]]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Finished:
@@ -30,13 +33,15 @@ class Finished:
     seconds: float
     peak_gb: float  # Resident, of the largest process: a loader's workers are not added.
 
-    def result(self) -> dict[str, float]:
+    def result(self) -> Rates:
         return dict(json.loads(self.output.splitlines()[-1]))
 
 
-def module(name: str, *arguments: object, tuned: bool = True) -> Finished:
+def module(
+    name: str, *arguments: object, tuned: bool = True, python: str = sys.executable
+) -> Finished:
     """Runs `python -m name arguments`."""
-    line = [sys.executable, "-m", name, *map(str, arguments)]
+    line = [python, "-m", name, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -58,10 +63,19 @@ def alexnet(*arguments: object) -> Finished:
     return module("alexnet_jax.main", *arguments, tuned=False)
 
 
-def compare(
-    title: str, contenders: dict[str, Callable[[], tuple[dict[str, float], Finished]]], rounds: int
-) -> None:
-    """Each contender returns rates by name. Ours begin with "ours"; the others are the peers."""
+def ours_in(pythons: list[str]) -> dict[str, str]:
+    """This interpreter and those others, each named after its JAX."""
+    ask = "-c", "from importlib.metadata import version; print(version('jax'), end='')"
+    return {
+        f"ours, JAX {subprocess.check_output([python, *ask], text=True)}": python
+        for python in (sys.executable, *pythons)
+    }
+
+
+def _in_turn(
+    contenders: Contenders, rounds: int
+) -> tuple[dict[str, dict[str, list[float]]], Rates]:
+    """Each measure's rates by contender, and each contender's peak memory."""
     rates: dict[str, dict[str, list[float]]] = {}
     peaks = dict.fromkeys(contenders, 0.0)
     for _ in range(rounds):
@@ -70,6 +84,27 @@ def compare(
             peaks[name] = max(peaks[name], finished.peak_gb)
             for measure, rate in measured.items():
                 rates.setdefault(measure, {}).setdefault(name, []).append(rate)
+    return rates, peaks
+
+
+def grid(title: str, contenders: Contenders, rounds: int) -> None:
+    """As `compare`, in one table with a column for each batch size."""
+    rates, peaks = _in_turn(contenders, rounds)
+    print(f"\n{title}: images a second, and against the best peer, {rounds} round(s)\n")
+    print("| Batch |", " | ".join(rates), "| Peak GB |\n" + "|---" * (len(rates) + 2) + "|")
+    for name in contenders:
+        cells = []
+        for found in rates.values():
+            medians = {name: statistics.median(values) for name, values in found.items()}
+            best_peer = max(rate for name, rate in medians.items() if not name.startswith("ours"))
+            ratio = f", **{medians[name] / best_peer:.2f}×**" * name.startswith("ours")
+            cells.append(f"{medians[name]:,.0f}{ratio}")
+        print(f"| {name} |", " | ".join(cells), f"| {peaks[name]:.1f} |", flush=True)
+
+
+def compare(title: str, contenders: Contenders, rounds: int) -> None:
+    """Each contender returns rates by name. Ours begin with "ours"; the others are the peers."""
+    rates, peaks = _in_turn(contenders, rounds)
     for measure, found in rates.items():
         medians = {name: statistics.median(values) for name, values in found.items()}
         best_peer = max(rate for name, rate in medians.items() if not name.startswith("ours"))
@@ -94,7 +129,7 @@ def machine() -> str:
     versions = ", ".join(
         f"{library} {installed[library]}" for library in _LIBRARIES if library in installed
     )
-    vectors = ", AVX-512" * ("avx512f" in text)
+    vectors = ", AVX-512" * ("avx512f" in text) + ", bfloat16" * ("avx512_bf16" in text)
     return (
         f"{name[1] if name else platform.processor()}{vectors}, {os.cpu_count()} cores; "
         f"Python {platform.python_version()}, {versions}"
@@ -102,11 +137,11 @@ def machine() -> str:
 
 
 def timed(function: Callable[[], object], seconds: float, warm_ups: int = 2) -> float:
-    """The median time of a call, over at least three calls and `seconds`."""
+    """The median time of a call, over at least two calls and `seconds`."""
     for _ in range(warm_ups):
         function()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
+    while len(times) < 2 or sum(times) < seconds:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

@@ -1,73 +1,49 @@
-"""Trains the net in PyTorch, and prints its images a second after a warm-up."""
+"""Trains the net in PyTorch on synthetic images, and prints its rate at each batch size."""
 
 import argparse
 import json
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks.peer_net import load_net, normalise
 
-
-def _decoded(root: Path, batch_size: int, size: int, crop: int) -> Iterator:
-    from torchvision.transforms import v2
-
-    from benchmarks.peer_loader import loader
-
-    augment = [v2.RandomCrop(crop), v2.RandomHorizontalFlip()]
-    return iter(loader(root / "train", size, batch_size, augment, repeats=100))
+_WARM_UP = 2
 
 
-def _resident(root: Path, batch_size: int, crop: int, device: str) -> Iterator:
-    """Raw prepared data, held on the device and barely augmented: no loader could do better."""
-    images = torch.tensor(np.load(root / "train-00000.npy")[:, :crop, :crop], device=device)
-    labels = torch.tensor(
-        json.loads((root / "train-00000.json").read_text())["labels"], device=device
-    )
-    while True:
-        rows = torch.randint(len(images), (batch_size,), device=device)
-        yield images[rows], labels[rows]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("net", type=Path)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("mode", choices=("eager", "compiled"))
-    for name in ("batch_size", "warm_up", "steps"):
-        parser.add_argument(name, type=int)
-    args, gpu = parser.parse_args(), torch.cuda.is_available()
+def _rate(args: argparse.Namespace, size: int) -> float:
+    gpu, compiled = torch.cuda.is_available(), "compiled" in args.mode
     device, torch.backends.cudnn.benchmark = "cuda" if gpu else "cpu", True
-    net, preprocessing = load_net(args.net, fused=args.mode == "compiled")
+    net, preprocessing = load_net(args.net, fused="fused" in args.mode)
     net.to(device).train()
     optimizer = torch.optim.SGD(net.parameters(), 1e-4, 0.9, weight_decay=5e-4, fused=True)
+    shape = size, preprocessing["crop"], preprocessing["crop"], 3
+    images = normalise(torch.randint(256, shape, device=device), preprocessing)
+    labels = torch.randint(2, (size,), device=device)
 
-    def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        light = torch.randn(len(images), 1, 1, 3, device=device)
-        with torch.autocast("cuda", torch.bfloat16, enabled=gpu):
-            return torch.nn.functional.cross_entropy(
-                net(normalise(images + light, preprocessing)), labels
-            )
+    def loss(images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16, enabled=args.precision == "bfloat16"):
+            return torch.nn.functional.cross_entropy(net(images), labels)
 
-    if args.mode == "compiled":
-        loss = torch.compile(loss, mode="reduce-overhead" if gpu else None)  # With CUDA graphs.
-    if (args.data / "prepared.json").exists():
-        batches = _resident(args.data, args.batch_size, preprocessing["crop"], device)
-    else:
-        batches = _decoded(args.data, args.batch_size, preprocessing["size"], preprocessing["crop"])
-    for count in (args.warm_up, args.steps):
+    if compiled:  # On a GPU, with CUDA graphs.
+        loss = torch.compile(loss, dynamic=False, mode="reduce-overhead" if gpu else None)
+    for steps in (_WARM_UP + 8 * gpu, -(-args.images // size)):
         start = time.perf_counter()
-        for _ in range(count):
+        for _ in range(steps):
             optimizer.zero_grad()
-            last = loss(*(part.to(device, non_blocking=True) for part in next(batches)))
-            last.backward()
+            (last := loss(images)).backward()
             optimizer.step()
         assert last.isfinite()
-    print(json.dumps({"training": args.steps * args.batch_size / (time.perf_counter() - start)}))
+    return steps * size / (time.perf_counter() - start)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("net", type=Path)
+    parser.add_argument("mode")
+    parser.add_argument("precision")
+    parser.add_argument("images", type=int)
+    parser.add_argument("batch_sizes", type=int, nargs="+")
+    args = parser.parse_args()
+    print(json.dumps({size: _rate(args, size) for size in args.batch_sizes}))

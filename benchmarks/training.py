@@ -1,52 +1,71 @@
-"""The training command, input included, beside PyTorch."""
+"""Training at each batch size, by the command and from Python, beside PyTorch.
+
+Our rate includes reading and augmenting the images. PyTorch's batches are in memory already.
+"""
 
 import argparse
 import functools
 import json
 import shutil
 import statistics
+import sys
 from pathlib import Path
 
-from benchmarks.measuring import Finished, alexnet, compare, module
+from benchmarks.measuring import Finished, Rates, alexnet, grid, module, ours_in
 
-_WARM_UP_ROWS = 3
+# Compiled, LRN is tried both as a 1x1 convolution and as sums for the compiler to fuse.
+_PEER_MODES = ("eager", "compiled", "compiled, fused LRN")
 
 
 def run(args: argparse.Namespace, scratch: Path) -> None:
-    prepared = (args.data / "prepared.json").exists()
-    warm_up, net = _WARM_UP_ROWS * args.log_every, scratch / "net.pt"
+    run, net = scratch / "run", scratch / "net.pt"
 
-    def ours(*flags: str) -> tuple[dict[str, float], Finished]:
-        shutil.rmtree(run := scratch / "run", ignore_errors=True)
-        finished = alexnet(
-            *("--config", args.config, "--data", args.data, "--workdir", run, *flags),
-            f"--config.batch_size={args.batch_size}",
-            f"--config.log_every={args.log_every}",
-            f"--config.max_steps={warm_up + args.steps}",
-            "--config.optimizer.learning_rate=1e-4",
-        )
+    def ours(python: str, command: bool, precision: str) -> tuple[Rates, Finished]:
+        rates, processes = {}, []
+        for size in args.batch_sizes:
+            shutil.rmtree(run, ignore_errors=True)
+            changes = {"batch_size": size, "precision": precision, "log_every": 1}
+            changes |= {"optimizer.learning_rate": 1e-4, "max_steps": 10 + -(-args.images // size)}
+            if command:
+                flags = [f"--config.{name}={value}" for name, value in changes.items()]
+                line = (
+                    "alexnet_jax.main",
+                    "--config",
+                    args.config,
+                    "--data",
+                    args.data,
+                    "--workdir",
+                    run,
+                    *flags,
+                )
+            else:
+                line = "benchmarks.training", args.config, args.data, run, json.dumps(changes)
+            processes.append(module(*line, tuned=False, python=python))
+            rows = [json.loads(row) for row in (run / "metrics.jsonl").read_text().splitlines()]
+            speeds = [row["images_per_second"] for row in rows if "loss" in row]
+            # The first dispatch compiles. It has at most ten steps, which all log its rate.
+            rates[str(size)] = statistics.harmonic_mean(speeds[speeds.count(speeds[0]) :])
         if not net.exists():
             alexnet("export", "--checkpoint", run, "--format", "torch", "--out", net)
-        rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-        rates = [row["images_per_second"] for row in rows if "loss" in row][_WARM_UP_ROWS:]
-        return {"training": statistics.harmonic_mean(rates)}, finished
+        return rates, max(processes, key=lambda process: process.peak_gb)
 
-    def peer(mode: str) -> tuple[dict[str, float], Finished]:
-        finished = module(
-            "benchmarks.peer_training", net, args.data, mode, args.batch_size, warm_up, args.steps
-        )
+    def peer(mode: str, precision: str) -> tuple[Rates, Finished]:
+        cells = precision, args.images, *args.batch_sizes
+        finished = module("benchmarks.peer_training", net, mode, *cells)
         return finished.result(), finished
 
-    contenders = {
-        "ours": ours,
-        "ours, one device": functools.partial(ours, "--config.mesh.model=1"),
-    }
-    if prepared:
-        contenders["ours, never held on the device"] = functools.partial(
-            ours, "--config.data_on_device=never"
-        )
-        del contenders["ours, one device"]
-    contenders |= {
-        f"PyTorch {mode}": functools.partial(peer, mode) for mode in ("eager", "compiled")
-    }
-    compare(f"{args.config}, batch {args.batch_size}", contenders, args.rounds)
+    for precision in args.precisions:
+        contenders = {
+            name: functools.partial(ours, python, True, precision)
+            for name, python in ours_in(args.pythons).items()
+        }
+        contenders["ours, `train()`"] = functools.partial(ours, sys.executable, False, precision)
+        contenders |= {f"PyTorch {m}": functools.partial(peer, m, precision) for m in _PEER_MODES}
+        grid(f"Training, {args.config}, {precision}", contenders, args.rounds)
+
+
+if __name__ == "__main__":
+    import alexnet_jax
+
+    config, data, workdir, changes = sys.argv[1:]
+    alexnet_jax.train(alexnet_jax.load_config(config, json.loads(changes)), data, workdir)
