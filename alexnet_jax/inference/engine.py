@@ -22,12 +22,14 @@ from alexnet_jax.inference.readout import Readout
 from alexnet_jax.model.alexnet import Activations, AlexNet, Params
 from alexnet_jax.ops import compiling, pieces
 from alexnet_jax.ops.conv import prepare_conv
-from alexnet_jax.ops.dense import dense
+from alexnet_jax.ops.dense import dense, prepare_dense, transposes
 
 Arrays = dict[str, np.ndarray]
+Layers = dict[str, Partial]  # Each holds its weights, and maps its input to its sums.
 Size = tuple[int, ...]  # Height and width.
 
 _SIZES_KEPT = 3  # Of images for which kernels stay prepared.
+_SPARES = compiling.Spares()
 
 
 class Engine:
@@ -43,8 +45,8 @@ class Engine:
             self.params: Params = jax.device_put(params)
         self._leaves = jax.tree.leaves(self.params)
         self._devices, self._lock = pieces.devices(), threading.Lock()
-        self._convs: dict[tuple[AlexNet, Size], list[dict[str, Partial]]] = {}
-        self._denses: list[Params] = []
+        self._convs: dict[tuple[AlexNet, int, Size], list[Layers]] = {}
+        self._denses: dict[bool, list[Layers]] = {}
 
     def current_params(self) -> Params:
         """Takes up any edit of `params`. Arrays cannot change, so it has put others there."""
@@ -54,7 +56,7 @@ class Engine:
                 edited = editing.checked(self.model.architecture, self.params, self._leaves)
                 for name, layer in edited.items():
                     self.params[name] |= layer
-                self._leaves, self._convs, self._denses = jax.tree.leaves(self.params), {}, []
+                self._leaves, self._convs, self._denses = jax.tree.leaves(self.params), {}, {}
             return self.params
 
     def read(self, images: np.ndarray, readout: Readout, masks: Masks | None = None) -> Arrays:
@@ -86,11 +88,13 @@ class Engine:
             sums = self._connect(before, {}, x)[name]
             resume = functools.partial(_resumed, self.model, readout, name)
 
-            def under_each(params: Params, piece: Any) -> list[Activations]:
-                piece = jax.device_put(piece, params[name]["bias"].sharding)
-                return [resume(params, masks, *piece) for masks in lesions]
+            def under_each(weights: tuple[Layers, jax.Array], piece: Any) -> list[Activations]:
+                piece = jax.device_put(piece, weights[1].sharding)
+                return [resume(*weights, masks, *piece) for masks in lesions]
 
-            yield from _in_pieces(under_each, self._dense_weights(), (x, sums), self._for_denses)
+            kernels = [jax.device_put(self.params[name]["kernel"], d) for d in self._devices]
+            weights = list(zip(self._dense_layers(len(x)), kernels, strict=True))
+            yield from _in_pieces(under_each, weights, (x, sums), pieces.for_denses())
 
     def _convolve(
         self, size: Size, readout: Readout, masks: Masks, x: np.ndarray, start: str | None = None
@@ -100,51 +104,42 @@ class Engine:
         if size != (model.architecture.crop,) * 2:
             forward.check_size(model, readout, size)
             model = forward.shortened(model, readout)
-        how = _pieces(model, size)[0]
+        net = model.architecture
+        largest = max(math.prod(shapes.before_pool) for shapes in net.shapes())
+        largest = max(1, largest * math.prod(size) // net.crop**2)
+        how = pieces.for_convs(len(x), largest, jnp.dtype(model.dtype), cores())
+        key = model, how.most, size
         with self._lock:
-            weights = self._convs.pop((model, size), None) or [
-                _prepared(model, how.most, size, self._placed(model.architecture.convs, device))
-                for device in self._devices
+            weights = self._convs.pop(key, None) or [
+                _prepared(*key, self._placed(net.convs, device)) for device in self._devices
             ]
-            self._convs = dict([*self._convs.items(), ((model, size), weights)][-_SIZES_KEPT:])
-
-        def convolve(prepared: dict[str, Partial], x: np.ndarray) -> Any:
-            statics = model, self._preprocessing, readout, size, start
-            return _convolutions(*statics, prepared, masks, x)
-
-        return _in_pieces(convolve, weights, x, how)  # type: ignore[no-any-return]
+            self._convs = dict([*self._convs.items(), (key, weights)][-_SIZES_KEPT:])
+        convolve = _compiled(how.large, model, self._preprocessing, readout, size, start)
+        return _in_pieces(lambda prepared, x: convolve(prepared, masks, x), weights, x, how)  # type: ignore[no-any-return]
 
     def _connect(self, readout: Readout, masks: Masks, x: np.ndarray) -> Arrays:
-        def connect(params: Params, x: np.ndarray) -> Any:
-            return _fully_connected(self.model, readout, params, masks, x)
+        def connect(prepared: Layers, x: np.ndarray) -> Any:
+            return _fully_connected(self.model, readout, prepared, masks, x)
 
-        return _in_pieces(connect, self._dense_weights(), x, self._for_denses)  # type: ignore[no-any-return]
+        return _in_pieces(connect, self._dense_layers(len(x)), x, pieces.for_denses())  # type: ignore[no-any-return]
 
-    @property
-    def _for_denses(self) -> pieces.Pieces:
-        return _pieces(self.model, (self.model.architecture.crop,) * 2)[1]
-
-    def _dense_weights(self) -> list[Params]:
+    def _dense_layers(self, images: int) -> list[Layers]:
         """On each device."""
+        transpose = transposes(images)
+
+        def prepared(kernel: jax.Array, bias: jax.Array) -> Partial:
+            return Partial(_biased, prepare_dense(kernel.astype(self.model.dtype), transpose), bias)
+
         with self._lock:
-            self._denses = self._denses or [
-                jax.tree.map(
-                    lambda w: w.astype(self.model.dtype),
-                    self._placed(self.model.architecture.denses, device),
-                )
-                for device in self._devices
-            ]
-            return self._denses
+            if transpose not in self._denses:
+                placed = (self._placed(self.model.architecture.denses, d) for d in self._devices)
+                self._denses[transpose] = [
+                    {name: prepared(**layer) for name, layer in params.items()} for params in placed
+                ]
+            return self._denses[transpose]
 
     def _placed(self, layers: Sequence[Any], device: Any) -> Params:
         return {layer.name: jax.device_put(self.params[layer.name], device) for layer in layers}
-
-
-@functools.lru_cache
-def _pieces(model: AlexNet, size: Size) -> tuple[pieces.Pieces, pieces.Pieces]:
-    net = model.architecture
-    largest = max(math.prod(shapes.before_pool) for shapes in net.shapes())
-    return pieces.for_net(max(1, largest * math.prod(size) // net.crop**2), cores())
 
 
 def _in_pieces(
@@ -173,7 +168,7 @@ def _threads() -> concurrent.futures.ThreadPoolExecutor:
 
 
 @functools.partial(compiling.jit, static_argnums=(0, 1, 2))
-def _prepared(model: AlexNet, images: int, size: Size, params: Params) -> dict[str, Partial]:
+def _prepared(model: AlexNet, images: int, size: Size, params: Params) -> Layers:
     net, layers = model.architecture, {}
     read = (*size, 3)
     heights, widths = (dataclasses.replace(net, crop=side).shapes() for side in size)
@@ -185,11 +180,22 @@ def _prepared(model: AlexNet, images: int, size: Size, params: Params) -> dict[s
     return layers
 
 
-def _biased(convolve: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
-    return convolve(x) + bias.astype(x.dtype)[None, None, None]  # type: ignore[no-any-return]
+def _biased(layer: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
+    """In float32, in which all that lies between two products is quicker."""
+    y = layer(x)
+    return y + jnp.broadcast_to(bias, y.shape)  # type: ignore[no-any-return]
 
 
-@functools.partial(compiling.jit, static_argnums=range(5))
+@functools.lru_cache
+def _compiled(large: bool, model: AlexNet, *statics: Any) -> compiling.jit:
+    def convolutions(*arrays: Any) -> Any:
+        return _convolutions(model, *statics, *arrays)
+
+    if large:
+        return compiling.jit_step(convolutions, spares=_SPARES)
+    return compiling.jit(convolutions, onednn=jnp.dtype(model.dtype) == jnp.bfloat16)
+
+
 def _convolutions(
     model: AlexNet,
     preprocessing: Preprocessing,
@@ -202,7 +208,7 @@ def _convolutions(
 ) -> tuple[jax.Array | None, Activations]:
     """What the fully connected layers read, if they are needed, and the activations asked for."""
     if start:  # Nothing then depends on the layers before it, so the compiler drops them.
-        sums, x = x.astype(model.dtype), jnp.zeros((len(x), *size, 3))
+        sums, x = x, jnp.zeros((len(x), *size, 3))
         prepared = prepared | {start: lambda _: sums}
     x, net = forward.net_input(preprocessing, x), model.architecture
     x, seen = forward.apply(
@@ -213,9 +219,9 @@ def _convolutions(
 
 @functools.partial(compiling.jit, static_argnums=(0, 1))
 def _fully_connected(
-    model: AlexNet, readout: Readout, params: Params, masks: Masks, x: jax.Array
+    model: AlexNet, readout: Readout, prepared: Layers, masks: Masks, x: jax.Array
 ) -> Activations:
-    _, seen = forward.apply(model, "fully_connected", params, x, masks, {})
+    _, seen = forward.apply(model, "fully_connected", {}, x, masks, prepared)
     return readout.reduce(model.architecture, seen)
 
 
@@ -224,25 +230,26 @@ def _resumed(
     model: AlexNet,
     readout: Readout,
     start: str,
-    params: Params,
+    prepared: Layers,
+    kernel: jax.Array,
     masks: Masks,
     x: jax.Array,
     sums: jax.Array,
 ) -> Activations:
-    """`_fully_connected`, given the intact net's x and its sums in the layer `start`."""
+    """`_fully_connected`, given the intact net's x and the kernel and sums of the layer `start`."""
     net = model.architecture
     lost = masks[net.convs[-1].name]  # No channel, unless `start` is the first of these layers.
     (channels,), inputs = jnp.nonzero(lost, size=len(lost)), math.prod(x.shape[1:3])
 
     def without_lost(x: jax.Array) -> jax.Array:
         x = x.reshape(len(x), inputs, len(lost))
-        kernel = params[start]["kernel"].reshape(inputs, len(lost), -1)
+        by_channel = kernel.reshape(inputs, len(lost), -1)
 
         def subtract(i: jax.Array, sums: jax.Array) -> jax.Array:
-            return sums - dense(x[..., channels[i]], kernel[:, channels[i]]).astype(sums.dtype)
+            return sums - dense(x[..., channels[i]], by_channel[:, channels[i]]).astype(sums.dtype)
 
-        return jax.lax.fori_loop(0, lost.sum(), subtract, sums).astype(model.dtype)  # type: ignore[no-any-return]
+        return jax.lax.fori_loop(0, lost.sum(), subtract, sums)  # type: ignore[no-any-return]
 
-    layer = without_lost if start == net.denses[0].name else lambda _: sums.astype(model.dtype)
-    _, seen = forward.apply(model, "fully_connected", params, x, masks, {start: layer})
+    layer = without_lost if start == net.denses[0].name else lambda _: sums
+    _, seen = forward.apply(model, "fully_connected", {}, x, masks, prepared | {start: layer})
     return readout.reduce(net, seen)

@@ -34,13 +34,20 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: tuple[int, int])
     # come after the kernel's transform, where the gradient is many times larger.
     varying = jax.typeof(x).manual_axis_type.varying - jax.typeof(kernel).manual_axis_type.varying
     kernel = lax.pcast(kernel, tuple(sorted(varying)), to="varying")
-    return prepare_conv(x, kernel, stride, padding)(x)  # type: ignore[no-any-return]
+    if backend() == "cpu" and (tuned := cpu.prepare(x, kernel, stride, padding)):
+        return tuned(x)  # type: ignore[no-any-return]
+    return plain_conv(x, kernel.astype(x.dtype), stride, padding)
 
 
 def prepare_conv(
-    x: jax.Array | jax.ShapeDtypeStruct, kernel: jax.Array, stride: int, padding: tuple[int, int]
+    x: jax.ShapeDtypeStruct, kernel: jax.Array, stride: int, padding: tuple[int, int]
 ) -> Partial:
-    """`conv` as a function of arrays like x, with all work on the kernel done already."""
-    if backend() == "cpu" and (tuned := cpu.prepare(x, kernel, stride, padding)):
+    """`conv` as a function of arrays like x, with all work on the kernel done, for inference."""
+    # Forwards, a CPU's own convolution is the quickest for conv1, and in bfloat16 for every layer.
+    transform = backend() == "cpu" and stride == 1 and x.dtype == "float32"
+    if transform and (tuned := cpu.prepare(x, kernel, stride, padding)):
         return tuned
-    return Partial(lambda kernel, x: plain_conv(x, kernel, stride, padding), kernel.astype(x.dtype))
+    return Partial(
+        lambda kernel, x: plain_conv(x.astype(kernel.dtype), kernel, stride, padding),
+        kernel.astype(x.dtype),
+    )

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
 from alexnet_jax.ops.backend import backend, precision
 from alexnet_jax.ops.cpu import dense as cpu
@@ -12,3 +13,15 @@ def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
     if backend() == "cpu":
         return cpu.dense(x, kernel)
     return jnp.matmul(x, kernel.astype(x.dtype), precision=precision(x))
+
+
+def transposes(images: int) -> bool:
+    """Whether so many images are quicker with a kernel that was transposed beforehand."""
+    return backend() == "cpu" and images > cpu.SPARSE_IMAGES
+
+
+def prepare_dense(kernel: jax.Array, transpose: bool) -> Partial:
+    """`dense` as a function of x alone, for inference."""
+    if transpose:
+        return Partial(cpu.by_transposed, kernel.T)
+    return Partial(lambda kernel, x: dense(x.astype(kernel.dtype), kernel), kernel)

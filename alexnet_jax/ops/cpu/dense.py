@@ -20,8 +20,9 @@ def dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 def by_transposed(transposed: jax.Array, x: jax.Array) -> jax.Array:
     """Equals x @ transposed.T. XLA copies a product's right factor first, so that is the batch."""
-    columns = jnp.matmul(transposed, lax.optimization_barrier(x.T), preferred_element_type="f4")
-    return lax.optimization_barrier(columns).T.astype(x.dtype)  # type: ignore[no-any-return]
+    x = x.astype(transposed.dtype)
+    columns = lax.dot_general(transposed, x, (((1,), (1,)), ((), ())), preferred_element_type="f4")
+    return lax.optimization_barrier(columns).T  # type: ignore[no-any-return]
 
 
 @jax.custom_jvp

@@ -8,6 +8,7 @@ program is given spare arrays, which it overwrites at its end and hands back for
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,37 +22,64 @@ _STORED = ("dot_general", "conv_general_dilated", "scan", "optimization_barrier"
 _SMALLEST_BYTES, _REUSED_BYTES = 1 << 20, 32 << 20
 
 
-def with_scratch(step: Any, donate: bool, compiler_options: dict[str, Any]) -> Callable[..., Any]:
-    """Compiles a jitted function whose first argument has a `mesh`, and may be donated."""
+class Spares:
+    """The spare arrays of programs that are not running.
+
+    A program that finds none of its own frees the oldest, so there are never more sets than there
+    have been calls at one time.
+    """
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[Any, list[jax.Array]]] = []
+        self._lock = threading.Lock()
+
+    def take(self, program: Any) -> list[jax.Array] | None:
+        with self._lock:
+            place = next((i for i, (owner, _) in enumerate(self._kept) if owner == program), 0)
+            owner, arrays = self._kept.pop(place) if self._kept else (None, None)
+        return arrays if owner == program else None
+
+    def put(self, program: Any, arrays: list[jax.Array]) -> None:
+        self._kept.append((program, arrays))
+
+
+def with_scratch(
+    step: Any, donate: bool, compiler_options: dict[str, Any], spares: Spares
+) -> Callable[..., Any]:
+    """Compiles a jitted function whose first argument may have a `mesh`, and may be donated."""
 
     def run(scratch: list[jax.Array], state: Any, args: Any, kwargs: Any) -> Any:
         results = step(state, *args, **kwargs)
         # Made from the results, so that nothing is overwritten until they are all there.
-        small = [x for x in jax.tree.leaves(results) if x.ndim < 2 and x.dtype == "float32"]
+        floats = [x for x in jax.tree.leaves(results) if x.dtype == "float32"]
+        small = [x for x in floats if x.ndim < 2] or [x.ravel()[:1] for x in floats]
         last = jax.lax.optimization_barrier(sum(x.sum() for x in small))
-        return results, _filled(tuple(x.shape[1] for x in scratch), state.mesh, last)
+        sizes = tuple(x.shape[1] for x in scratch)
+        return results, _filled(sizes, getattr(state, "mesh", None), last)
 
     run.__name__ = step.__name__
     options: Any = {"keep_unused": True, "compiler_options": compiler_options}
     compiled = jax.jit(run, donate_argnums=(0, 1) if donate else 0, **options)
-    kept: dict[Any, list[jax.Array]] = {}  # For the latest shapes alone.
 
     def call(state: Any, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((state, args, kwargs))
-        shapes = tree, tuple(map(jnp.shape, leaves))
-        if (scratch := kept.pop(shapes, None)) is None:
-            kept.clear()
-            scratch = _filled(_sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr), state.mesh, 0)
-        results, kept[shapes] = compiled(scratch, state, args, kwargs)
+        program = step, tree, tuple(map(jnp.shape, leaves))
+        if (scratch := spares.take(program)) is None:
+            sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr)
+            scratch = _filled(sizes, getattr(state, "mesh", None), 0)
+        results, scratch = compiled(scratch, state, args, kwargs)
+        spares.put(program, scratch)
         return results
 
     return call
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _filled(sizes: tuple[int, ...], mesh: Mesh, value: Any) -> list[jax.Array]:
+def _filled(sizes: tuple[int, ...], mesh: Mesh | None, value: Any) -> list[jax.Array]:
+    arrays = [jnp.full((mesh.size if mesh else 1, size), value, jnp.float32) for size in sizes]
+    if mesh is None:
+        return arrays
     each = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    arrays = [jnp.full((mesh.size, size), value, jnp.float32) for size in sizes]
     return jax.lax.with_sharding_constraint(arrays, each)  # type: ignore[no-any-return]
 
 
