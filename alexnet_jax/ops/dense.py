@@ -22,6 +22,8 @@ def transposes(images: int) -> bool:
 
 def prepare_dense(kernel: jax.Array, transpose: bool) -> Partial:
     """`dense` as a function of x alone, for inference."""
-    if transpose:
-        return Partial(cpu.by_transposed, kernel.T)
-    return Partial(lambda kernel, x: dense(x.astype(kernel.dtype), kernel), kernel)
+    return Partial(cpu.by_transposed, kernel.T) if transpose else Partial(_by_kernel, kernel)
+
+
+def _by_kernel(kernel: jax.Array, x: jax.Array) -> jax.Array:
+    return dense(x.astype(kernel.dtype), kernel)
