@@ -17,12 +17,15 @@ PAGES = [
     "docs/using.md",
     "docs/sharding.md",
     "docs/scores.md",
+    "docs/results.md",
+    "docs/pretrained.md",
 ]
 PAGES += ["docs/core.md"]
 ALL_PAGES = [making.ROOT / "README.md", *sorted(making.ROOT.glob("docs/*.md"))]
 
 
-def test_the_examples_run(photos, tmp_path, monkeypatch):
+def test_the_examples_run(photos, pretrained, tmp_path, monkeypatch):
+    shutil.copytree(photos / "val/cat", tmp_path / "new-photos")
     shutil.copytree(photos, tmp_path / "photos")
     making.picture(0).save(tmp_path / "photo.jpg")
     monkeypatch.chdir(tmp_path)
@@ -45,7 +48,7 @@ def test_the_examples_run(photos, tmp_path, monkeypatch):
                 exec(code, names)
                 continue
             for line in code.replace("\\\n", "").splitlines():
-                program, *arguments = shlex.split(line, comments=True)
+                program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
                 flags = making.TINY_FLAGS if arguments[0].startswith("-") else []
                 assert program == "alexnet" and making.call(*arguments, *flags) == 0
     assert ran >= 12 and names["saliency"].shape == (64, 64) and names["saliency"].any()
