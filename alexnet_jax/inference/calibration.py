@@ -16,8 +16,8 @@ from alexnet_jax.run.temperature import write_temperature
 
 _log = logging.getLogger(__name__)
 
-FEWEST, _MOST = 25, 2000
-# Of log T around 0. A few dozen images that are all guessed right would otherwise send T to 0.
+FEWEST, _MOST = 15, 2000
+# Of log T around 0. A few images that are all guessed right would otherwise send T to 0.
 _PRIOR_DEVIATION = 0.5
 
 
