@@ -16,6 +16,21 @@ from tests import making
 
 NAME = "bucket"
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Google names an object's generation with its content, and the emulator does not. TensorStore needs
+# it whenever it reads a manifest back in mid-save, which depends on timing.
+_SERVE = """
+from gcp_storage_emulator.__main__ import main
+from gcp_storage_emulator.handlers import objects
+
+def download(request, response, storage, plain=objects.download):
+    plain(request, response, storage)
+    if response.status < 300:
+        about = storage.get_file_obj(request.params["bucket_name"], request.params["object_id"])
+        response["x-goog-generation"] = about["generation"]
+
+objects.download = download
+main()
+"""
 
 
 def environment(port, home):
@@ -61,7 +76,8 @@ class Emulator:
 
     def upload(self, folder, prefix):
         for name, content in making.contents(folder).items():
-            self.write(f"{prefix}/{name}", content)
+            if content:  # The emulator takes no empty object, such as a run's lock.
+                self.write(f"{prefix}/{name}", content)
 
     def download(self, prefix, folder):
         for name in self.names(f"{prefix}/"):
@@ -78,7 +94,7 @@ class Emulator:
 def emulator(home):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    line = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host", "127.0.0.1"]
+    line = [sys.executable, "-c", _SERVE, "start", "--host", "127.0.0.1"]
     line += ["--port", str(port), "--default-bucket", NAME, "--no-store-on-disk", "--quiet"]
     with subprocess.Popen(line, cwd=home, stderr=subprocess.DEVNULL) as process:
         try:

@@ -123,7 +123,7 @@ def save(run: Location, step: int, items: dict[str, Any], progress: dict[str, An
         if partial != final:  # To give a full disk its room back.
             shutil.rmtree(partial, ignore_errors=True)
         full = getattr(error, "errno", None) == errno.ENOSPC or "No space left" in str(error)
-        reason = "no space left on the disk" if full else str(error)[:200]
+        reason = "no space left on the disk" if full else _reason(error)
         raise UserError(
             f"could not save {final}: {reason}; earlier checkpoints are intact"
         ) from error
@@ -197,10 +197,16 @@ def _persistently(read: Callable[[], Result], folder: Location) -> Result:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        reason = str(cause).partition("\n")[0][:200] or repr(cause)
+        reason = _reason(cause)
         if isinstance(cause, _DAMAGE_TYPES) or re.search(_DAMAGE_WORDS, str(cause)):
             raise DamagedCheckpoint(f"{folder} is damaged: {reason}") from error
         raise UnreadableCheckpoint(f"{folder} could not be read: {reason}") from error
+
+
+def _reason(error: BaseException) -> str:
+    """TensorStore gives the cause after a chain of paths, and then its state in brackets."""
+    text = re.split(r"\n| \[\w[\w ]*='", str(error))[0] or repr(error)
+    return text if len(text) <= 200 else f"{text[:60]} ... {text[-135:]}"
 
 
 def _checkpointer() -> Any:

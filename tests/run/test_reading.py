@@ -72,6 +72,15 @@ def test_an_outage_stops_the_resume_and_costs_nothing(run, photos, tmp_path, mon
     assert making.contents(copy) == making.contents(run)
 
 
+def test_a_failed_save_names_its_cause_however_long_the_path(tmp_path, monkeypatch):
+    def refused(*_):
+        raise ValueError(f"Error writing {'folder/' * 99}: over quota [source locations='a.cc:1']")
+
+    monkeypatch.setattr(ocp.Checkpointer, "save", refused)
+    with pytest.raises(UserError, match="over quota; earlier checkpoints are intact"):
+        checkpoints.save(tmp_path, 1, {"params": PARAMS}, {})
+
+
 def test_a_listing_that_fails_is_not_taken_for_an_empty_one(run, monkeypatch):
     def stale(_):
         raise OSError(errno.ESTALE, "Stale file handle")
