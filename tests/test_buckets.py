@@ -46,6 +46,17 @@ def test_other_addresses_are_refused_and_no_folder_is_made(photos, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["export --format onnx --out", "report --out", "features --layers fc7 a.jpg --out"]
+    + ["explain a.jpg --out", "evaluate --data photos --per-image"],
+)
+def test_files_that_can_only_be_local_refuse_an_address(line, capsys):
+    with pytest.raises(SystemExit):
+        making.call(*line.split(), f"{URL}/out", "--checkpoint", "run")
+    assert "expected a local path" in capsys.readouterr().err
+
+
 def test_local_names_that_look_like_addresses_stay_local(tmp_path):
     for name in ("/gs/run", "runs/a:b", "gs", "12:30/run"):
         assert location(name) == type(tmp_path)(name)

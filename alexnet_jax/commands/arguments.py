@@ -42,6 +42,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _local(text: str) -> Path:
+    if re.match(r"\w[\w+.-]*://", text):  # pathlib would make a folder called "gs:".
+        raise argparse.ArgumentTypeError(f"expected a local path, not {text!r}")
+    return Path(text)
+
+
 class _Lesion(argparse.Action):
     """Gathers every --lesion into one dict."""
 
@@ -152,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         help="default: the data's val, else its test, else every image not trained on",
     )
     sub.add_argument(
-        "--per-image", type=Path, metavar="FILE.csv", help="write each prediction to a new file"
+        "--per-image", type=_local, metavar="FILE.csv", help="write each prediction to a new file"
     )
 
     sub = command("predict", "Name what is in images.")
@@ -170,14 +176,14 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("explain", "Draw where in each image the net finds its class (Grad-CAM).")
     restoring(sub)
-    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--out", required=True, type=_local, metavar="DIR")
     sub.add_argument("--class", dest="label", help="explain this class, not the likeliest")
     sub.add_argument("images", nargs="+", metavar="IMAGE_OR_DIR")
 
     sub = command("features", "Write layers' activations as DIR/<layer>.npy, with DIR/paths.txt.")
     restoring(sub)
     sub.add_argument("--layers", required=True, help="such as pool1,conv3,fc7")
-    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--out", required=True, type=_local, metavar="DIR")
     sub.add_argument("--before-activation", action="store_true", help="read before the ReLU")
     sub.add_argument("--tower", type=int, help="keep only this tower, counted from 0")
     sub.add_argument(
@@ -191,21 +197,21 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("import", "Make a run folder from a file of weights.", "import_weights")
     source = sub.add_mutually_exclusive_group(required=True)
-    source.add_argument("--onnx", type=Path, metavar="FILE", help="BVLC, CaffeNet or an export")
-    source.add_argument("--torchvision", type=Path, metavar="FILE", help=".pth or .safetensors")
-    source.add_argument("--safetensors", type=Path, metavar="FILE", help="from `alexnet export`")
+    source.add_argument("--onnx", type=_local, metavar="FILE", help="BVLC, CaffeNet or an export")
+    source.add_argument("--torchvision", type=_local, metavar="FILE", help=".pth or .safetensors")
+    source.add_argument("--safetensors", type=_local, metavar="FILE", help="from `alexnet export`")
     sub.add_argument("--out", required=True, metavar="RUN")
     sub.add_argument(
-        "--classes", type=Path, metavar="FILE", help="a line for each class: LABEL, or WNID NAME"
+        "--classes", type=_local, metavar="FILE", help="a line for each class: LABEL, or WNID NAME"
     )
 
     sub = command("export", "Write a net for ONNX, safetensors or PyTorch.")
     restoring(sub, runs=False)
     sub.add_argument("--format", required=True, choices=("onnx", "safetensors", "torch"))
-    sub.add_argument("--out", required=True, type=Path, metavar="FILE")
+    sub.add_argument("--out", required=True, type=_local, metavar="FILE")
 
     sub = command("report", "Draw a run's figures, and one HTML page that holds them.")
     restoring(sub)
     sub.add_argument("--data", metavar="SRC", help="adds the figures that need images")
-    sub.add_argument("--out", required=True, type=Path, metavar="DIR")
+    sub.add_argument("--out", required=True, type=_local, metavar="DIR")
     return parser
