@@ -55,11 +55,11 @@ def train(
     size = earlier.preprocessing.framing.size if earlier else settings.input_size
     net = (earlier or settings).architecture
     mesh = fitted_mesh(*settings.mesh, net.towers, settings.batch_size)
+    hosts.barrier()  # Connecting has a time limit, and a host may take long over its data.
     tx = settings.optimizer.build(net.towers, settings.frozen_layers(net))
     dataset = _training_data(data, size)
 
     with contextlib.ExitStack() as stack:
-        hosts.barrier()  # Connecting has a time limit, and the lead may have to wait for the lock.
         lease = stack.enter_context(locks.sole_writer(run)) if hosts.is_lead() else None
         about, state, progress, damaged = _open_run(settings, dataset, run, tx, mesh)
         dataset = about.view_of(dataset)
@@ -72,9 +72,8 @@ def train(
         hosts.barrier()  # Nothing in the folder changes until every host has found nothing wrong.
         _announce(settings, state, dataset)
         _log.info("Run: %s%s.", run, f", resuming from step {progress.step}" * (progress.step > 0))
-        loop = Loop(
-            settings, about, dataset, state, progress, Pace(advice_for(data, dataset, size))
-        )
+        pace = Pace(advice_for(data, dataset, size))
+        loop = Loop(settings, about, dataset, state, progress, pace)
 
         stop, journal = stack.enter_context(interrupts.deferred()), None
         if lease:
