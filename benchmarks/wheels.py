@@ -57,10 +57,14 @@ def main() -> None:
     def pip(command: str, *arguments: str) -> bytes:
         line = [sys.executable, "-m", "pip", command, "--quiet", "--only-binary", ":all:"]
         line += ["--python-version", args.python, *(f"--platform={tag}_x86_64" for tag in _TAGS)]
-        return subprocess.run([*line, *arguments], stdout=subprocess.PIPE, check=True).stdout
+        done = subprocess.run([*line, *arguments], stdout=subprocess.PIPE)
+        return sys.exit(done.returncode) if done.returncode else done.stdout
 
     with tempfile.TemporaryDirectory() as unused:
-        options = "--dry-run", "--ignore-installed", "--report", "-", "--target", unused
+        options = ["--dry-run", "--ignore-installed", "--report", "-", "--target", unused]
+        # An older pip checks its own Python here, and the host's only when it downloads.
+        if tuple(map(int, args.python.split(".")[:2])) > sys.version_info[:2]:
+            options.append("--ignore-requires-python")
         report = json.loads(pip("install", *options, f"jax=={jax}.*", *needs))
     Path(args.wheels).mkdir(parents=True, exist_ok=True)
     if pins := lacking(needs, [item["metadata"] for item in report["install"]], host, args.python):
