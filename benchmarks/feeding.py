@@ -11,9 +11,9 @@ import time
 import jax
 
 from alexnet_jax import load_config, make_mesh
+from alexnet_jax.data.feed import Feed
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.sources.opening import open_dataset
-from alexnet_jax.training.feed import Feed
 from alexnet_jax.training.settings import Settings
 
 _DISPATCH, _WARM_UP = 10, 3

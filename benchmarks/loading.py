@@ -49,9 +49,9 @@ def _batches(reader: str, source: Path) -> Iterator:
 
         return iter(loader(source / "train", _SIZE, _BATCH, [], reader, repeats=200))
     from alexnet_jax import load_config, make_mesh
+    from alexnet_jax.data.feed import Feed
     from alexnet_jax.data.images.decode import Framing
     from alexnet_jax.data.sources.opening import open_dataset
-    from alexnet_jax.training.feed import Feed
     from alexnet_jax.training.settings import Settings
 
     settings = Settings.of(

@@ -10,14 +10,13 @@ from jax import lax
 
 from alexnet_jax.data.augment import augment
 from alexnet_jax.data.dataset import NO_LABEL
+from alexnet_jax.data.feed import Labelled
 from alexnet_jax.data.preprocessing import centre_crop
 from alexnet_jax.parallel.shardings import BATCH
 from alexnet_jax.run.description import Description
 from alexnet_jax.training.loss import Metrics
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState, eval_step, step_keys, train_step
-
-Labelled = tuple[jax.Array, jax.Array]  # uint8 images [N, size, size, 3] and int32 labels [N]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from alexnet_jax.data.dataset import Dataset
+from alexnet_jax.data.feed import Feed
 from alexnet_jax.data.pace import Pace
 from alexnet_jax.data.statistics import unreadable_limit
 from alexnet_jax.errors import UserError
@@ -22,7 +23,6 @@ from alexnet_jax.run.description import Description
 from alexnet_jax.run.journal import Journal
 from alexnet_jax.training import saving
 from alexnet_jax.training.dispatch import Dispatch
-from alexnet_jax.training.feed import Feed
 from alexnet_jax.training.progress import Progress, Totals
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from alexnet_jax.config import check, fields, load_config
 from alexnet_jax.data.augment import Augmentation
+from alexnet_jax.data.feed import Feeding
 from alexnet_jax.errors import UserError
 from alexnet_jax.model.alexnet import AlexNet
 from alexnet_jax.model.initializer import Initializer
@@ -22,11 +23,9 @@ from alexnet_jax.training.schedule import Schedule
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class Settings(Feeding):
     """configs/default.py explains each field."""
 
-    seed: int
-    batch_size: int
     max_steps: int
     log_every: int
     checkpoint_every: int
@@ -35,9 +34,6 @@ class Settings:
     keep_log_spaced: int
     precision: str
     steps_per_dispatch: int
-    data_on_device: str
-    input_threads: int
-    input_processes: int
     mesh: tuple[int, int]  # (model, data)
     architecture: Architecture  # With one class, until the data is known.
     input_size: int

@@ -11,10 +11,10 @@ import alexnet_jax
 from alexnet_jax import UserError
 from alexnet_jax.data import pipeline, workers
 from alexnet_jax.data.dataset import Examples
+from alexnet_jax.data.feed import Feed
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.inference import net
-from alexnet_jax.training.feed import Feed
 from alexnet_jax.training.settings import Settings
 from tests import making
 
@@ -51,7 +51,7 @@ def test_a_worker_is_sent_the_way_to_prepared_images_and_not_their_pixels(photos
 SCRIPT_WITHOUT_A_GUARD = """
 import sys
 import numpy as np
-from tests.training.test_feed import feed
+from tests.data.test_feed import feed
 print("started")
 feeds = [feed(sys.argv[1], input_processes=count) for count in (1, 2)]
 ours, theirs = (list(each.training(range(3, 12), 2)) for each in feeds)

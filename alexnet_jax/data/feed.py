@@ -1,5 +1,6 @@
 """Batches on the mesh, ready before the step asks for them. Each host reads only its own rows."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterable, Iterator
@@ -14,18 +15,29 @@ from alexnet_jax.data import pipeline, workers
 from alexnet_jax.data.dataset import NO_LABEL, Batch, Dataset, Examples
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.parallel import shardings
-from alexnet_jax.training.dispatch import Labelled
-from alexnet_jax.training.settings import Settings
 
 _log = logging.getLogger(__name__)
 
 _RESIDENT_SHARE = 0.25  # Of a device's memory. A CPU's devices report none.
 
+Labelled = tuple[jax.Array, jax.Array]  # uint8 images [N, size, size, 3] and int32 labels [N]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Feeding:
+    """The trainer's settings that bear on its input."""
+
+    seed: int
+    batch_size: int
+    data_on_device: str
+    input_threads: int
+    input_processes: int
+
 
 class Feed:
     """Streams batches to the devices or, if the set is small enough, leaves it `resident` there."""
 
-    def __init__(self, settings: Settings, dataset: Dataset, framing: Framing, mesh: Mesh) -> None:
+    def __init__(self, settings: Feeding, dataset: Dataset, framing: Framing, mesh: Mesh) -> None:
         assert dataset.train
         self._train, self._validation = dataset.train, dataset.validation
         self._settings, self._framing, self._mesh = settings, framing, mesh
