@@ -14,6 +14,7 @@ from alexnet_jax.inference.lesions import Masks
 from alexnet_jax.inference.readout import Readout
 from alexnet_jax.model.alexnet import Activations, AlexNet, Params
 from alexnet_jax.model.tables import PRE, Architecture
+from alexnet_jax.ops.backend import tuned_for
 
 StandIns = Mapping[str, Callable[[jax.Array], jax.Array]]
 
@@ -106,7 +107,10 @@ def activations(
         )
     check_size(model, readout, images.shape[1:3])
     x = net_input(preprocessing, jnp.broadcast_to(images.astype("float32"), (*images.shape[:3], 3)))
-    x, seen = apply(shortened(model, readout), "convolutions", params, x, masks, {})
+    # Fourier's and Winograd's convolutions spread rounding errors over space. Those would leak
+    # gradient out of a receptive field, and break pooling's ties on a plain background at random.
+    with tuned_for("plain"):
+        x, seen = apply(shortened(model, readout), "convolutions", params, x, masks, {})
     if reads_denses(net, readout):
         seen |= apply(model, "fully_connected", params, x, masks, {})[1]
     return readout.reduce(net, seen)

@@ -17,7 +17,6 @@ from alexnet_jax.data.preprocessing import Preprocessing
 from alexnet_jax.inference import images as inputs
 from alexnet_jax.inference import net as net_module
 from alexnet_jax.inference.engine import Engine
-from alexnet_jax.ops.backend import tuned_for
 from alexnet_jax.run.description import Description
 from tests import making
 from tests.making import call, relative_error
@@ -99,6 +98,7 @@ def twins():
 )
 def test_features_lesions_and_gradients_are_pytorchs(twins, size, layer, module, lesion):
     (net, hooked), images = twins, np.random.default_rng(0).random((2, *size, 3), np.float32)
+    images[1, :, size[1] // 2 :] = 0.5  # On a plain background, pooling meets ties.
     expected, gradient = hooked(images, module, lesion)
     found = net.features(images, layer, fit="none", lesion=lesion)[layer]
     np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
@@ -310,13 +310,20 @@ def test_a_receptive_field_is_the_support_of_the_gradient(convs, window):
     layer, slope = net.layers[-2], np.linspace(0.1, 0.9, 96, dtype="f4")[:, None, None]
     # A maximum passes on one pixel's gradient, so the light comes from one end and then the other.
     images = np.stack([slope * slope.swapaxes(0, 1), (slope * slope.swapaxes(0, 1))[::-1, ::-1]])
-    with tuned_for("plain"):
-        function = net.function(layer)
-        seen = jax.grad(lambda x: function(x)[layer][:, 2, 3].sum())(images).any((0, 3))
+    function = net.function(layer)
+    seen = jax.grad(lambda x: function(x)[layer][:, 2, 3].sum())(images).any((0, 3))
     size, stride, offset = net.receptive_field(layer)
     for place, found in zip((2, 3), np.nonzero(seen), strict=True):
         start = offset + place * stride
         assert (found.min(), found.max() + 1) == (max(0, start), min(96, start + size))
+
+
+def test_no_gradient_leaks_out_of_a_receptive_field(net):
+    function, (size, stride, offset) = net.function("conv2"), net.receptive_field("conv2")
+    images = np.random.default_rng(0).random((2, 90, 90, 3), np.float32)
+    seen = np.array(jax.grad(lambda x: function(x)["conv2"][:, 4, 4].sum())(images))
+    inside = slice(offset + 4 * stride, offset + 4 * stride + size)
+    assert np.count_nonzero(seen) == np.count_nonzero(seen[:, inside, inside]) > 0
 
 
 def test_the_papers_receptive_fields_are_the_known_ones(net):
