@@ -9,7 +9,7 @@ import numpy as np
 
 from alexnet_jax.data.sources.opening import open_dataset
 from alexnet_jax.errors import UserError
-from alexnet_jax.figures import of_data, of_run, of_scores, page
+from alexnet_jax.figures import of_data, of_run, of_scores, page, preferred
 from alexnet_jax.inference.choosing import choose
 from alexnet_jax.inference.ensemble import Ensemble
 from alexnet_jax.inference.net import Net, load
@@ -63,3 +63,4 @@ def _of_data(net: Net, data: str) -> Iterator[page.Section | page.Table]:
     yield of_scores.thresholds(found, net.description.temperature)
     if net.description.config:
         yield of_data.augmentation(net, unseen.load(order[-1:], framing).images[0])
+    yield from preferred.sections(net, unseen)

@@ -33,8 +33,8 @@ def report(run, photos, tmp_path_factory):
 
 def test_the_page_holds_every_picture_and_names_stay_text(report):
     page = (report / "index.html").read_text()
-    assert len(list(report.glob("*.png"))) == 7
-    assert page.count('src="data:image/png') == page.count("src=") == 7
+    assert len(list(report.glob("*.png"))) == 12
+    assert page.count('src="data:image/png') == page.count("src=") == 12
     assert "<script" not in page and "<b>" not in page and "&lt;script&gt;&amp;00.jpg" in page
     assert "<td>&lt;script&gt;document.title=&#x27;x&#x27;</td><td>3</td>" in page
 
@@ -51,7 +51,7 @@ def test_a_browser_draws_it(report, tmp_path):
     quiet += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path}/profile"]
     quiet += ["--host-resolver-rules=MAP * ~NOTFOUND"] + ["--no-sandbox"] * (os.geteuid() == 0)
     line = [browser, "--headless", *quiet, "--dump-dom", (tmp_path / "page.html").as_uri()]
-    assert re.findall(r"drawn (\d+), scripts (\d+)", making.execute(line).stdout) == [("7", "1")]
+    assert re.findall(r"drawn (\d+), scripts (\d+)", making.execute(line).stdout) == [("12", "1")]
 
 
 def test_without_data_it_draws_what_needs_none_and_spares_other_files(run, tmp_path):
