@@ -20,7 +20,7 @@ PAGES = [
     "docs/results.md",
     "docs/pretrained.md",
 ]
-PAGES += ["docs/core.md"]
+PAGES += ["docs/core.md", "docs/science.md"]
 ALL_PAGES = [making.ROOT / "README.md", *sorted(making.ROOT.glob("docs/*.md"))]
 
 
@@ -53,6 +53,9 @@ def test_the_examples_run(photos, pretrained, tmp_path, monkeypatch):
                 assert program == "alexnet" and making.call(*arguments, *flags) == 0
     assert ran >= 12 and names["saliency"].shape == (64, 64) and names["saliency"].any()
     assert names["similarity"].diagonal() == pytest.approx(1)
+    assert names["responses"].shape == (12, 31, 74, 10) and names["responses"].std(0).any()
+    assert names["effects"].shape == (26,) and names["effects"].any() and names["slope"].any()
+    assert set(names["development"]) >= {0, 1, 2, 5}
 
 
 @pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)

@@ -1,7 +1,9 @@
 import ast
 import json
 import re
+import shutil
 
+import numpy as np
 import pytest
 
 import alexnet_jax
@@ -45,3 +47,20 @@ def test_the_notebook_shows_what_it_says():
     assert names["gathers"] == 5 and names["copies"].shape == (4, 8, 8)
     assert making.relative_error(names["copies"][3], names["logits"]) < 1e-5
     assert names["on_four"]["loss"] == pytest.approx(float(names["on_one"]["loss"]), rel=1e-4)
+
+
+def test_similarity_saves_each_net_layer_and_tower(run, photos, tmp_path, monkeypatch, capsys):
+    rsatoolbox = pytest.importorskip("rsatoolbox")
+    stimuli = shutil.copytree(photos / "val", tmp_path / "stimuli")
+    (stimuli / ".DS_Store").touch()
+    monkeypatch.setattr("sys.argv", ["", str(run), str(stimuli), out := str(tmp_path / "rdms.h5")])
+    exec(source(EXAMPLES / "similarity.py"), {})
+    rdms = rsatoolbox.rdm.load_rdm(out)
+    assert rdms.n_rdm == 3 * 7 * 2
+    here = rdms.subset("layer", "conv3").subset("tower", 1)
+    trained, untrained, lesioned = here.get_matrices()
+    found = alexnet_jax.load(run).features(list(rdms.pattern_descriptors["stimulus"]), "conv3")
+    expected = 1 - np.corrcoef(np.split(found["conv3"], 2, -1)[1].reshape(9, -1))
+    np.testing.assert_allclose(trained, expected, atol=1e-5)
+    assert abs(untrained - expected).max() > 1e-3 < abs(lesioned - expected).max()
+    assert re.search(r"conv1 +1 +0\.\d\d +1\.00", capsys.readouterr().out)  # Before the lesion.
