@@ -83,9 +83,9 @@ def neighbours(net: Net, photos: Batch, training: Examples) -> Section:
     panels = iter(figure.axes)
     for own, batch in zip(photos.labels, found, strict=False):
         for place, label in enumerate([own, *batch.labels]):
-            style = {"color": TOWER_COLOURS[int(label == own)]} if place else {"weight": "bold"}
+            colour = TOWER_COLOURS[int(label == own)] if place else "black"
             name = "unreadable" if label == NO_LABEL else shortened(names[label], 18)
-            next(panels).set_title(name, size=8, **style)  # type: ignore[arg-type]
+            next(panels).set_title(name, size=8, color=colour)
     caption = (
         f"On the left, the photos above; beside each, the closest of {len(searched):,} training "
         "images, by Euclidean distance. Those of its own class are labelled in orange."

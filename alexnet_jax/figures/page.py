@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError
@@ -16,6 +17,9 @@ from alexnet_jax.errors import UserError
 PAGE = "index.html"
 # A dollar sign in a class's name is a dollar sign, not the start of a formula.
 STYLE: Any = {"text.parse_math": False, "font.size": 9, "figure.constrained_layout.use": True}
+# Matplotlib's own font has no Chinese, Japanese or Korean, so it falls back on the system's.
+_CJK = "Noto Sans CJK|WenQuanYi|Droid Sans Fallback|Hiragino Sans|Arial Unicode"
+STYLE["font.family"] = ["DejaVu Sans", *sorted(filter(re.compile(_CJK).match, get_font_names()))]
 TOWER_COLOURS = ("#2b6cb0", "#c05621", "#2f855a", "#6b46c1")
 _START = '<!doctype html><html lang="en"><meta charset="utf-8">'
 _CSS = (
