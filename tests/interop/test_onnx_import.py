@@ -54,7 +54,9 @@ def on_two_devices(net, images):
 
 
 @pytest.mark.parametrize(
-    ("tiny", "caffenet"), [(False, False), (True, True)], ids=["bvlc", "caffenet"]
+    ("tiny", "caffenet"),
+    [pytest.param(False, False, marks=pytest.mark.slow), (True, True)],
+    ids=["bvlc", "caffenet"],
 )
 def test_every_layer_agrees_with_onnx_runtime_on_one_device_and_two(tmp_path, tiny, caffenet):
     model = graphs.bvlc(tiny, caffenet)
@@ -75,6 +77,7 @@ def test_every_layer_agrees_with_onnx_runtime_on_one_device_and_two(tmp_path, ti
     assert net.classes[0] == "n01440764" and net.description.names["n03888257"] == "parachute"
 
 
+@pytest.mark.slow
 def test_gradients_cross_the_towers_edge_as_on_one_device(pretrained):
     net = alexnet_jax.load("pretrained:bvlc")
     table = dataclasses.replace(net.description.architecture, lrn=alexnet_jax.LRN(1, 5, 1e-3))
