@@ -53,6 +53,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
         ("keep_log_spaced", "input.size", "input_threads", "input_processes"),
     ),
     ("at most 65536", lambda value: value <= 65536, ("batch_size",)),
+    ("at most 1000", lambda value: value <= 1000, ("least_epoch_steps",)),
 ]
 
 

@@ -7,6 +7,7 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
+    config.preset = "cifar"
     config.epochs = 30
     config.log_every = 50
     config.model.table = "cifar"

@@ -9,9 +9,12 @@ from ml_collections import ConfigDict, FieldReference
 
 def get_config() -> ConfigDict:
     config = ConfigDict()
+    config.preset = "default"  # If it changes in a later release, a run keeps its earlier values.
     config.seed = 0
     config.batch_size = 128  # Over all devices.
     config.epochs = 90
+    config.least_epoch_steps = 0  # An epoch goes through a small set often enough to fill so many.
+    config.balance = False  # Whether every class counts the same, however few images it has.
     config.max_steps = 0  # Stop here and save, without changing any schedule. 0: no limit.
 
     config.log_every = 10  # Steps.
@@ -69,11 +72,12 @@ def get_config() -> ConfigDict:
     # With fewer classes than this, `bias` is scaled by sqrt(classes / this). 0: never. With few
     # classes, biases of 1 make the first steps so violent that the net can die.
     init.bias_classes = 1000
-    init.run = ""  # Fine-tune this run: its layers, weights and preprocessing; a new last layer.
-    init.freeze = ""  # With init.run: train only the layers after this one.
+    init.run = ""  # Fine-tune this run: its layers, weights and preprocessing, for new classes.
+    init.freeze = ""  # With init.run: train only the layers after this one, or after so many.
 
     config.optimizer = optimizer = ConfigDict()  # §5
-    # Or one of Optax's, such as "adamw", or a function from the rate to a transformation.
+    # Or "relative", whose rate is a share of each array's length; or one of Optax's, such as
+    # "adamw"; or a function from the rate to a transformation.
     optimizer.name = FieldReference("paper", field_type=object)
     optimizer.learning_rate = 0.01
     optimizer.momentum = 0.9
@@ -90,4 +94,5 @@ def get_config() -> ConfigDict:
     schedule.patience_steps = 200  # and this many steps, since a small set's epochs are short.
     schedule.drop_epochs = (25, 51, 79)  # "steps" divides the rate by 10 after each of these.
     schedule.warmup = 0.0  # The share of training over which the rate rises from zero.
+    schedule.warmup_steps = 0  # But over at least so many.
     return config

@@ -7,7 +7,10 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
+    config.preset = "fast"
     config.epochs = 30
+    config.least_epoch_steps = 4
+    config.balance = True
     config.input.size = 152
     config.input.crop = 128
     config.input.scale = True
@@ -19,4 +22,5 @@ def get_config() -> ConfigDict:
     config.optimizer.muon_rate = 1.0
     config.schedule.kind = "cosine"
     config.schedule.warmup = 0.05
+    config.schedule.warmup_steps = 50  # In a short run, a quicker rise blows the loss up.
     return config

@@ -1,4 +1,4 @@
-"""A short, gentle schedule for starting from another run: set init.run."""
+"""From a trained net to a classifier of your own, on a hundred photos or a few thousand."""
 
 from ml_collections import ConfigDict
 
@@ -7,9 +7,17 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
-    config.epochs = 15
-    config.batch_size = 32
+    config.preset = "finetune"
+    config.init.run = "pretrained:bvlc"
+    config.init.freeze = "2"  # The most general layers, and the dearest to train.
+    config.epochs = 8
+    config.least_epoch_steps = 4
+    config.batch_size = 64
+    config.balance = True
+    config.augment.zoom = 0.5
+    config.optimizer.name = "relative"  # So the scale of the net's activations does not matter.
     config.optimizer.learning_rate = 0.001
+    config.optimizer.label_smoothing = 0.1
     config.schedule.kind = "cosine"
     config.schedule.warmup = 0.1
     return config

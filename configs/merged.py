@@ -7,5 +7,6 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
+    config.preset = "merged"
     config.model.table = "merged"
     return config

@@ -7,6 +7,7 @@ from alexnet_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config("default")
+    config.preset = "released"
     config.model.lrn_alpha /= config.model.lrn_n
     config.optimizer.decay_biases = False
     config.optimizer.bias_rate = 2.0

@@ -1,5 +1,6 @@
 """What every source of data turns into: class names, and splits of labelled images."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -18,6 +19,7 @@ NO_LABEL = -1  # Marks a row of a batch that holds no image: padding, or an unre
 # With fewer validation images than this, one image is over a point of error and the 95% interval
 # can be over ten points either way: the "best" epoch would be the luckiest.
 FEWEST_TO_STEER = 100
+_MOST_UNEVEN = 3  # Times as many validation images in one class as in another.
 
 
 class Store(Protocol):
@@ -67,6 +69,18 @@ class Examples:
 
     def label(self, index: int) -> int:
         return int(self.relabel[self.store.label(int(self.rows[index]))])
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """Of every example; `NO_LABEL` where an unreadable record held it."""
+        labels = np.full(len(self), NO_LABEL)
+        for index in range(len(self)):
+            with contextlib.suppress(UnreadableImage):
+                labels[index] = self.label(index)
+        return labels
+
+    def counts(self, classes: int) -> np.ndarray:
+        return np.bincount(self.labels[self.labels != NO_LABEL], minlength=classes)
 
     @property
     def keys(self) -> np.ndarray:
@@ -142,6 +156,7 @@ class Dataset:
         keyed_by_source: False where the keys of the source's files may be lost, as in data
             prepared in format version 1.
         barred: The keys of images that may not count in validation.
+        balanced: Whether the run that reads it lets every class count the same.
         names: Readable names for classes, where they are known.
         statistics: Present in prepared data, which has them ready.
         framing: How the stored images were made, in prepared data.
@@ -155,6 +170,7 @@ class Dataset:
     held_out_before: bool = False
     keyed_by_source: bool = True
     barred: np.ndarray | None = None
+    balanced: bool = False
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     statistics: Statistics | None = None
     framing: Framing | None = None
@@ -222,7 +238,15 @@ class Dataset:
 
     def may_steer(self, images: int) -> bool:
         """Whether a score on so many validation images may pick a checkpoint or drop the rate."""
-        return images >= FEWEST_TO_STEER and not self.validates_on_test
+        return images >= FEWEST_TO_STEER and not (self.validates_on_test or self.lopsided)
+
+    @property
+    def lopsided(self) -> bool:
+        """Whether validation error would reward a balanced run for neglecting its rare classes."""
+        if not self.balanced:
+            return False
+        counts = self.validation.counts(len(self.classes))
+        return bool(counts.max() > _MOST_UNEVEN * counts.min())
 
     def check_suits(self, framing: Framing) -> None:
         """Refuses prepared data whose pictures were made otherwise than a run makes them."""

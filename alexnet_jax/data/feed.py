@@ -32,6 +32,7 @@ class Feeding:
     data_on_device: str
     input_threads: int
     input_processes: int
+    passes: int = 1  # Over the training set, in an epoch.
 
 
 class Feed:
@@ -44,7 +45,9 @@ class Feed:
         self._rows = shardings.host_rows(mesh, settings.batch_size)
         self._reported: set[str] = set()
         self._kept: list[Labelled] = []
-        self.order = pipeline.EpochOrder(len(self._train), settings.batch_size, settings.seed)
+        self.order = pipeline.EpochOrder(
+            len(self._train), settings.batch_size, settings.seed, settings.passes
+        )
 
         memory = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
         needed = (len(self._train) + len(self._validation)) * framing.size**2 * 3

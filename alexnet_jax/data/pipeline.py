@@ -21,15 +21,16 @@ _MOST_THREADS = 32
 
 @dataclasses.dataclass(frozen=True)
 class EpochOrder:
-    """Each epoch visits every image once, in an order of its own."""
+    """Each epoch visits every image `passes` times, each time in an order of its own."""
 
     images: int
     batch_size: int
     seed: int
+    passes: int = 1
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-self.images // self.batch_size)
+        return -(-self.images * self.passes // self.batch_size)
 
     def indices(self, step: int) -> np.ndarray:
         """The examples [batch_size] of a step, counted from 0; -1 where there is padding.
@@ -37,14 +38,16 @@ class EpochOrder:
         An epoch's few spare rows are spread over its steps, so none rests on a handful of images.
         """
         epoch, place = divmod(step, self.steps_per_epoch)
-        start, stop = (i * self.images // self.steps_per_epoch for i in (place, place + 1))
-        return padded(_shuffled(self.images, self.seed, epoch)[start:stop], self.batch_size)
+        order = _shuffled(self.images, self.passes, self.seed, epoch)
+        start, stop = (i * len(order) // self.steps_per_epoch for i in (place, place + 1))
+        return padded(order[start:stop], self.batch_size)
 
 
 @functools.lru_cache(maxsize=4)
-def _shuffled(images: int, seed: int, epoch: int) -> np.ndarray:
+def _shuffled(images: int, passes: int, seed: int, epoch: int) -> np.ndarray:
     # NumPy promises that RandomState, unlike its newer generators, never changes.
-    return np.random.RandomState([seed, epoch]).permutation(images).astype(np.int32)
+    random = np.random.RandomState([seed, epoch])
+    return np.concatenate([random.permutation(images) for _ in range(passes)], dtype=np.int32)
 
 
 def padded(indices: np.ndarray, length: int) -> np.ndarray:

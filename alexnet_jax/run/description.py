@@ -36,6 +36,7 @@ class Description:
         holding_out: The rule by which the run holds out validation images.
         history: What it and its parents were trained on. The keys have a file of their own.
         temperature: Divides the logits, to calibrate the softmax. A checkpoint may have its own.
+        preset: The values of the config's preset when the run began. None in format version 1.
     """
 
     architecture: Architecture
@@ -48,6 +49,7 @@ class Description:
     holding_out: str = BY_CONTENT
     history: History = dataclasses.field(default_factory=History, compare=False, repr=False)
     temperature: float = 1.0
+    preset: Mapping[str, Any] | None = None
 
     def began_with(self, dataset: Dataset) -> bool:
         """The images' keys tell of an edit that kept a file's size, which a fingerprint misses."""
@@ -61,7 +63,8 @@ class Description:
 
     def view_of(self, dataset: Dataset) -> Dataset:
         """The set as the run trains on it: split by its rule, validating on unseen images only."""
-        return dataclasses.replace(dataset.split_by(self.holding_out), barred=self.history.keys)
+        dataset, balanced = dataset.split_by(self.holding_out), (self.config or {}).get("balance")
+        return dataclasses.replace(dataset, barred=self.history.keys, balanced=bool(balanced))
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self) | {"history": sorted(self.history.unlisted)}
@@ -84,6 +87,7 @@ class Description:
             fields["holding_out"],
             History(unlisted=frozenset([*map(tuple, fields["history"]), *own])),
             float(fields.get("temperature", 1)),
+            fields.get("preset"),
         )
 
 

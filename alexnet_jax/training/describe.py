@@ -2,7 +2,9 @@
 
 import dataclasses
 import logging
+import shlex
 
+from alexnet_jax.config import load_config
 from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.images.decode import Framing
 from alexnet_jax.data.preprocessing import Preprocessing
@@ -11,13 +13,21 @@ from alexnet_jax.errors import UserError, listed
 from alexnet_jax.locations import Location
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.history import History
-from alexnet_jax.training.settings import Settings
+from alexnet_jax.training.recipe import preset_of
+from alexnet_jax.training.settings import Settings, recorded
 
 _log = logging.getLogger(__name__)
 
 # A run cannot go on with other values of these: they say what its weights and its steps mean.
-_FIXED = ("seed", "batch_size", "model.", "input.", "init.freeze", "optimizer.name")
-_IN_VERSION_1 = {"model.towers": 0, "optimizer.name": "paper", "input.fit": "crop"}
+_FIXED = (
+    "seed",
+    "batch_size",
+    "least_epoch_steps",
+    "model.",
+    "input.",
+    "init.freeze",
+    "optimizer.name",
+)
 
 
 def describe_new(settings: Settings, dataset: Dataset, source: Description | None) -> Description:
@@ -45,6 +55,7 @@ def describe_new(settings: Settings, dataset: Dataset, source: Description | Non
         settings.recorded,
         dataset.rule,
         (source.history if source else History()).after_training_on(dataset),
+        preset=recorded(load_config(settings.preset)),
     )
 
 
@@ -54,11 +65,15 @@ def describe_resumed(
     """Refuses to carry a run on as something that it is not."""
 
     def refusal(difference: str) -> UserError:
-        return UserError(f"cannot resume {run}: {difference}; use another workdir")
+        return UserError(
+            f"cannot resume {run}: {difference}. Use another workdir; to build there on what this "
+            f"run has learnt, add --config finetune --config.init.run={shlex.quote(str(run))}"
+        )
 
     if before.config is None:
-        raise refusal("it was imported, and is fine-tuned through config.init.run")
-    was, now = _IN_VERSION_1 | dict(before.config), settings.recorded
+        raise refusal("it was imported")
+    preset = preset_of(before, settings.preset)
+    was, now = preset | dict(before.config), settings.recorded
     changed = [name for name, value in was.items() if now.get(name, value) != value]
     changes = {
         name: f"{name} was {was[name]!r:.40} and is now {now[name]!r:.40}" for name in changed
@@ -80,4 +95,4 @@ def describe_resumed(
     if changes:
         _log.info("Changed since the run began: %s.", "; ".join(changes.values()))
     history = before.history.after_training_on(dataset.split_by(before.holding_out))
-    return dataclasses.replace(before, config=now, history=history)
+    return dataclasses.replace(before, config=now, history=history, preset=preset)

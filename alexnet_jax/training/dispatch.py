@@ -48,7 +48,8 @@ class Dispatch:
             images = self._augmented(state, batch[0], step_keys(key, state.step)[0])
             opt_state = state.opt_state._replace(hyperparams={"learning_rate": rates[i]})
             state = state.replace(opt_state=opt_state)
-            state, metrics = train_step(state, images, batch[1], key, self.settings.label_smoothing)
+            loss = self.settings.label_smoothing, self.settings.prior
+            state, metrics = train_step(state, images, batch[1], key, *loss)
             return state, {name: history[name].at[i].set(metrics[name]) for name in history}
 
         names = "images", "loss", "top1_error", "top5_error"

@@ -108,7 +108,7 @@ class Loop:
         progress.unlogged.add(metrics)
         progress.step += 1
         self._require_finite("loss", metrics["loss"])
-        if progress.skipped > unreadable_limit(order.images):
+        if progress.skipped > unreadable_limit(order.images) * order.passes:
             raise UserError(
                 f"too many unreadable training images: {progress.skipped} so far, named above"
             )

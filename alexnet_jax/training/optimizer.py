@@ -48,6 +48,21 @@ def paper_sgd(
     )
 
 
+def relative_sgd(
+    learning_rate: optax.ScalarOrSchedule, momentum: float = 0.9
+) -> optax.GradientTransformation:
+    """Each array's step is a share of its own length, whatever the gradient's (LARS: You et al.,
+    2017). So one rate suits a trained net at any scale of its weights and activations.
+
+        v <- 0.9 v - rate |w| g / |g|;    w <- w + v
+    """
+    return optax.chain(
+        optax.scale_by_trust_ratio(),
+        optax.scale_by_learning_rate(learning_rate),
+        optax.trace(momentum),
+    )
+
+
 def _where(condition: Callable[[jax.Array], bool]) -> Callable[[Any], Any]:
     return lambda weights: jax.tree.map(condition, weights)
 
@@ -64,7 +79,7 @@ def _orthogonal(kernel: jax.Array, towers: int) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """`config.optimizer`. Its `name` is "paper", one of Optax's, or a function of the rate."""
+    """`config.optimizer`. Its `name` is "paper", "relative", Optax's, or a function of the rate."""
 
     name: str | Callable[[Any], optax.GradientTransformation]
     options: dict[str, Any]
@@ -73,7 +88,8 @@ class Optimizer:
         """The rate is a hyperparameter in its state, which the trainer sets before each step."""
         rule: Any = self.name
         if isinstance(rule, str):  # Each takes those of the options that it has.
-            rule = {**vars(optax.contrib), **vars(optax), "paper": paper_sgd}.get(rule)
+            ours = {"paper": paper_sgd, "relative": relative_sgd}
+            rule = (vars(optax.contrib) | vars(optax) | ours).get(rule)
             options = self.options | {"towers": towers}
             takes: list[str] = (
                 list(inspect.signature(rule).parameters) if inspect.isfunction(rule) else []

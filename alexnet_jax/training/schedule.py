@@ -28,6 +28,7 @@ class Schedule:
     patience_steps: int = 200
     drop_epochs: tuple[int, ...] = ()
     warmup: float = 0.0
+    warmup_steps: int = 0
 
     @property
     def steps(self) -> int:
@@ -41,7 +42,8 @@ class Schedule:
             factor = 0.1 ** sum(step >= epoch * self.steps_per_epoch for epoch in self.drop_epochs)
         else:
             factor = (1 + math.cos(math.pi * step / self.steps)) / 2
-        return self.learning_rate * factor * min(1, (step + 1) / max(1, self.warmup * self.steps))
+        rising = max(1, self.warmup * self.steps, self.warmup_steps)
+        return self.learning_rate * factor * min(1, (step + 1) / rising)
 
     def after_validation(self, plateau: Plateau, step: int, error: float) -> Plateau:
         if error < plateau.lowest_error - _LEAST_GAIN:

@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from alexnet_jax.config import check, fields, load_config
 from alexnet_jax.data.augment import Augmentation
+from alexnet_jax.data.dataset import Dataset
 from alexnet_jax.data.feed import Feeding
 from alexnet_jax.errors import UserError
 from alexnet_jax.model.alexnet import AlexNet
@@ -26,6 +28,9 @@ from alexnet_jax.training.schedule import Schedule
 class Settings(Feeding):
     """configs/default.py explains each field."""
 
+    preset: str
+    least_epoch_steps: int
+    balance: bool
     max_steps: int
     log_every: int
     checkpoint_every: int
@@ -47,7 +52,8 @@ class Settings(Feeding):
     optimizer: Optimizer
     label_smoothing: float
     schedule: Schedule
-    recorded: dict[str, Any]  # Every field by its dotted name, as run.json holds it.
+    recorded: dict[str, Any]
+    prior: Any = None  # With `balance`: each class's share of the training set.
 
     @classmethod
     def of(cls, config: ConfigDict) -> "Settings":
@@ -62,14 +68,21 @@ class Settings(Feeding):
             "label_smoothing": options.pop("label_smoothing"),
             "schedule": Schedule(options.pop("learning_rate"), config.epochs, **config.schedule),
             "optimizer": Optimizer(options.pop("name"), options),
-            "recorded": json.loads(json.dumps(values, default=_as_json)),
+            "recorded": recorded(config),
         }
-        return cls(**{field.name: plain[field.name] for field in dataclasses.fields(cls)})
+        return cls(**{f.name: plain[f.name] for f in dataclasses.fields(cls) if f.name in plain})
 
-    def for_images(self, images: int) -> "Settings":
-        """With the schedule laid out for a training set of this size."""
-        steps = -(-images // self.batch_size)
-        return replace(self, schedule=replace(self.schedule, steps_per_epoch=steps))
+    def for_data(self, dataset: Dataset) -> "Settings":
+        """With the schedule laid out for the training set."""
+        train, prior = dataset.train, None
+        assert train
+        passes = max(1, -(-self.least_epoch_steps * self.batch_size // len(train)))
+        steps = -(-passes * len(train) // self.batch_size)
+        if self.balance:
+            counts = train.counts(len(dataset.classes)).clip(1)
+            prior = np.float32(counts / counts.sum())
+        schedule = replace(self.schedule, steps_per_epoch=steps)
+        return replace(self, schedule=schedule, passes=passes, prior=prior)
 
     @property
     def last_step(self) -> int:
@@ -84,9 +97,16 @@ class Settings(Feeding):
 
     def frozen_layers(self, architecture: Architecture) -> list[str]:
         layers, last = architecture.layer_names[:-1], self.init_freeze
+        if last.isdecimal() and last not in layers:
+            return layers[: int(last)]
         if last and last not in layers:
             raise UserError(f"config.init.freeze must be one of {', '.join(layers)}, not {last!r}")
         return layers[: layers.index(last) + 1] if last else []
+
+
+def recorded(config: ConfigDict) -> dict[str, Any]:
+    """Every field by its dotted name, as run.json holds it."""
+    return dict(json.loads(json.dumps(fields(config), default=_as_json)))
 
 
 def _architecture(config: ConfigDict) -> tuple[Architecture, int]:

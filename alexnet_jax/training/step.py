@@ -79,17 +79,19 @@ def train_step(
     labels: jax.Array,
     key: jax.Array,
     label_smoothing: float = 0.0,
+    prior: Any = None,
 ) -> tuple[TrainState, Metrics]:
     """One update, from float images [N, crop, crop, 3] and int labels [N]; -1 marks padding.
 
     The new state takes over the old one's memory, and the key may be the same at every step. The
-    metrics are "loss", "top1_error" and "top5_error", as means over so many "images".
+    metrics are "loss", "top1_error" and "top5_error", as means over so many "images". Given each
+    class's share of the training set as `prior`, the net learns to favour no class.
     """
     _check_batch(state, images, labels)
 
     def loss(params: Params, images: jax.Array, labels: jax.Array, key: jax.Array) -> Any:
         logits = state.model.apply({"params": params}, images, train=True, rngs={"dropout": key})
-        metrics = _metrics(logits, labels, label_smoothing)
+        metrics = _metrics(logits, labels, label_smoothing, prior)
         return metrics["loss"], metrics
 
     specs = param_specs(state.params, state.mesh)
@@ -121,10 +123,10 @@ def eval_step(state: TrainState, images: jax.Array, labels: jax.Array) -> Metric
     )(state.params, images, labels)
 
 
-def _metrics(logits: Any, labels: jax.Array, smoothing: float = 0.0) -> Metrics:
+def _metrics(logits: Any, labels: jax.Array, *options: Any) -> Metrics:
     """Every device has the whole batch's logits, and so a copy of the loss. The mean of the copies
     is that same number, but its gradient counts the loss once, and not once for each device."""
-    means: Metrics = lax.pmean(metrics_of(logits, labels, smoothing), BOTH_AXES)
+    means: Metrics = lax.pmean(metrics_of(logits, labels, *options), BOTH_AXES)
     return means | {"images": jnp.sum(labels >= 0)}
 
 

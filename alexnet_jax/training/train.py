@@ -24,8 +24,10 @@ from alexnet_jax.run.description import Description, read_description, write_des
 from alexnet_jax.run.journal import Journal
 from alexnet_jax.training import saving
 from alexnet_jax.training.describe import describe_new, describe_resumed
+from alexnet_jax.training.last_layer import with_last_layer
 from alexnet_jax.training.loop import Loop
 from alexnet_jax.training.progress import Progress
+from alexnet_jax.training.recipe import as_begun
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState, create_state
 
@@ -52,6 +54,8 @@ def train(
     # A resumed run has its own layers, and a fine-tuned one its source's.
     source = run if checkpoints.saved_steps(run) else settings.init_run
     earlier = read_description(weights.locate(source)[0]) if source else None
+    if earlier and source is run:
+        settings = Settings.of(as_begun(config, earlier))
     size = earlier.preprocessing.framing.size if earlier else settings.input_size
     net = (earlier or settings).architecture
     mesh = fitted_mesh(*settings.mesh, net.towers, settings.batch_size)
@@ -63,7 +67,7 @@ def train(
         lease = stack.enter_context(locks.sole_writer(run)) if hosts.is_lead() else None
         about, state, progress, damaged = _open_run(settings, dataset, run, tx, mesh)
         dataset = about.view_of(dataset)
-        settings = settings.for_images(len(dataset.train or ()))
+        settings = settings.for_data(dataset)
         if progress.step >= settings.last_step:
             _log.info(
                 "%s is at step %d already: raise epochs or max_steps to go on.", run, progress.step
@@ -119,9 +123,10 @@ def _open_run(
         source, params, step = weights.read_weights(settings.init_run)
         if (agreed := hosts.from_lead([step])[0]) != step:  # That run is still being trained.
             source, params, _ = weights.read_weights(settings.init_run, agreed)
-        del params[source.architecture.layer_names[-1]]
         _log.info("Fine-tuning: layers and preprocessing are that run's, not the config's.")
     about = describe_new(settings, dataset, source)
+    if source and params:
+        params = with_last_layer(params, source, about, dataset)
     state = create_state(settings.model(about.architecture), tx, mesh, key, params)
     return about, state, Progress(), []
 
@@ -144,6 +149,8 @@ def _announce(settings: Settings, state: TrainState, dataset: Dataset) -> None:
         )
     if not dataset.may_steer(len(dataset.validation)):
         few = f"Fewer than {FEWEST_TO_STEER} validation images cannot tell epochs apart"
+        if len(dataset.validation) >= FEWEST_TO_STEER:
+            few = "The error on such uneven validation images says little about the rare classes"
         _log.info(
             "%s, so the latest checkpoint is the one to be used%s.",
             "A test split steers nothing" if dataset.validates_on_test else few,

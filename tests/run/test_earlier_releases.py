@@ -135,3 +135,17 @@ def test_a_new_run_is_not_scored_on_a_tenth_that_was_held_out_by_the_old_rule(ex
     train(expected["towers"]["config"], "unsplit", "new", {"max_steps": 1})
     with pytest.raises(UserError, match="held out other images"):
         evaluate("new", "unsplit-jpeg")
+
+
+@pytest.mark.parametrize("preset", ["fast", "finetune"])
+def test_the_same_command_resumes_with_the_recipe_of_its_day(tmp_path, monkeypatch, preset):
+    with tarfile.open(ROOT / "tests/fixtures/0.1.0-presets.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads(Path("expected.json").read_text())[preset]
+    for steps in (4, 6):  # The second time, it is in the present format.
+        flags = f"--config.max_steps={steps}", "--config.precision=float32"
+        call(*expected["command"].split(), *flags)
+    for ours, theirs in zip(rows(Path(preset)), expected["resumed"], strict=True):
+        del theirs["images_per_second"]
+        assert ours == pytest.approx(theirs, rel=1e-4)

@@ -202,6 +202,7 @@ def test_fine_tuning_keeps_frozen_layers_and_preprocessing(run, tmp_path):
         "init.freeze": "conv4",
         "input.scale": False,
         "model.width": 1.0,
+        "optimizer.learning_rate": 0.002,
     }
     train(data, tmp_path / "tuned", changes | {"max_steps": 2})
     source = alexnet_jax.load(run)
