@@ -50,7 +50,7 @@ def test_copies_in_a_given_validation_folder_do_not_count(run, data, tmp_path):
     assert evaluate(run, data)[0]["images"] == 9
     call("report", "--checkpoint", run, "--data", data, "--out", tmp_path / "report")
     (page,) = (tmp_path / "report").glob("*.html")
-    assert "in 9 images (the validation split, except for 1 " in page.read_text()
+    assert "on 9 images (the validation split, except for 1 " in page.read_text()
     with pytest.raises(UserError, match="trained on all 42 of these images"):
         evaluate(run, data / "train")
 
