@@ -63,6 +63,14 @@ def test_the_process_that_writes_is_the_one_that_speaks(monkeypatch, process_id,
     assert said == ["INFO", "WARNING"][index:]
 
 
+def test_hosts_connect_before_any_of_them_is_held_up_by_its_data(monkeypatch, tmp_path):
+    met = []
+    monkeypatch.setattr(command.hosts, "barrier", lambda: met.append(True))
+    with pytest.raises(UserError, match="does not exist"):
+        making.train(tmp_path / "absent", tmp_path / "run")
+    assert met
+
+
 def with_stand_in(body, *arguments, **options):
     """Runs `main`, with `body` for the training command."""
     script = (
