@@ -22,5 +22,5 @@ def get_config() -> ConfigDict:
     config.optimizer.muon_rate = 1.0
     config.schedule.kind = "cosine"
     config.schedule.warmup = 0.05
-    config.schedule.warmup_steps = 50  # In a short run, a quicker rise blows the loss up.
+    config.schedule.warmup_steps = 50  # A twentieth of a short run is only a few steps.
     return config

@@ -36,7 +36,7 @@ def test_the_biases_start_lower_only_below_the_papers_classes(classes, changes, 
     np.testing.assert_allclose(initializer.biases(net, net.denses[0])(None, (1,)), bias)
 
 
-def losses_on_two_classes(name, changes):
+def losses_on_two_classes(name, changes, steps=30):
     """At the preset's own width, rate and initial weights, on small crops that differ in tint."""
     small = {} if name == "cifar" else {"input.crop": 67}
     settings = Settings.of(load_config(name, small | changes))
@@ -45,7 +45,7 @@ def losses_on_two_classes(name, changes):
     tx, mesh = settings.optimizer.build(net.towers, ()), alexnet_jax.make_mesh(model=1, data=1)
     state = alexnet_jax.create_state(settings.model(net), tx, mesh, key := jax.random.key(0))
     state, losses = state.replace(opt_state=state.opt_state._replace(hyperparams=rate)), []
-    for labels in random.integers(0, 2, (30, 16)):
+    for labels in random.integers(0, 2, (steps, 16)):
         tints = np.float32([[40, 0, -40], [-40, 0, 40]])[labels, None, None]
         images = np.float32(random.normal(tints, 50, (16, net.crop, net.crop, 3)))
         images /= 60 if settings.input_scale else 1
@@ -61,8 +61,11 @@ def test_every_preset_learns_two_classes(name):
 
 
 @pytest.mark.slow
-def test_the_papers_biases_do_not():
-    assert not np.mean(losses_on_two_classes("default", {"init.bias_classes": 0})[-5:]) < 0.6
+def test_the_lower_biases_stop_the_loss_from_blowing_up():
+    ours, papers = (
+        losses_on_two_classes("default", {"init.bias_classes": n}, 8) for n in (1000, 0)
+    )
+    assert max(ours) < 1 and max(papers) > 4
 
 
 @given(st.integers(1, 60), st.integers(1, 40), st.integers(1, 5), st.integers(0, 3))
