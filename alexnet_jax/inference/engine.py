@@ -189,7 +189,7 @@ def _biased(layer: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
 @functools.lru_cache
 def _compiled(large: bool, model: AlexNet, *statics: Any) -> compiling.jit:
     def convolutions(*arrays: Any) -> Any:
-        return _convolutions(model, *statics, *arrays)
+        return _convolutions(large, model, *statics, *arrays)
 
     if large:
         return compiling.jit_step(convolutions, spares=_SPARES)
@@ -197,6 +197,7 @@ def _compiled(large: bool, model: AlexNet, *statics: Any) -> compiling.jit:
 
 
 def _convolutions(
+    large: bool,
     model: AlexNet,
     preprocessing: Preprocessing,
     readout: Readout,
@@ -207,14 +208,28 @@ def _convolutions(
     x: jax.Array,
 ) -> tuple[jax.Array | None, Activations]:
     """What the fully connected layers read, if they are needed, and the activations asked for."""
+    net, short, early = model.architecture, forward.shortened(model, readout), {}
+
+    def up_to(model: AlexNet, x: jax.Array, stand_ins: Any) -> tuple[jax.Array, Activations]:
+        x = forward.net_input(preprocessing, x)
+        x, seen = forward.apply(model, "convolutions", {}, x, masks, prepared | stand_ins)
+        return x, readout.reduce(net, seen)
+
+    if not start and large and len(short.architecture.convs) > 1:
+        # The first layer's outputs are the largest, so it takes images a few at a time.
+        first = model.clone(architecture=dataclasses.replace(net, convs=net.convs[:1]))
+        pairs = x.reshape(-1, 2 - len(x) % 2, *x.shape[1:])
+        x, early = jax.tree.map(
+            lambda y: jax.lax.collapse(y, 0, 2), jax.lax.map(lambda x: up_to(first, x, {}), pairs)
+        )
+        start = net.convs[1].name
+        x = prepared[start](x)
     if start:  # Nothing then depends on the layers before it, so the compiler drops them.
-        sums, x = x, jnp.zeros((len(x), *size, 3))
-        prepared = prepared | {start: lambda _: sums}
-    x, net = forward.net_input(preprocessing, x), model.architecture
-    x, seen = forward.apply(
-        forward.shortened(model, readout), "convolutions", {}, x, masks, prepared
-    )
-    return x if forward.reads_denses(net, readout) else None, readout.reduce(net, seen)
+        sums = x
+        x, found = up_to(short, jnp.zeros((len(x), *size, 3)), {start: lambda _: sums})
+    else:
+        x, found = up_to(short, x, {})
+    return x if forward.reads_denses(net, readout) else None, found | early
 
 
 @functools.partial(compiling.jit, static_argnums=(0, 1))

@@ -23,7 +23,7 @@ def step(state, x):
 
 def test_spare_arrays_change_no_result_and_are_handed_on_from_call_to_call(monkeypatch):
     made, sizes = [], scratch._sizes
-    monkeypatch.setattr(scratch, "_sizes", lambda jaxpr: made.append(sizes(jaxpr)) or made[-1])
+    monkeypatch.setattr(scratch, "_sizes", lambda *a, **k: made.append(sizes(*a, **k)) or made[-1])
     state, call = Meshed(ax.make_mesh(2)), scratch.with_scratch(step, False, {}, scratch.Spares())
     for seed, rows in enumerate([3000, 3000, 3000, 10]):
         x = np.random.default_rng(seed).random((rows, 2), np.float32)

@@ -65,7 +65,7 @@ def with_scratch(
         leaves, tree = jax.tree.flatten((state, args, kwargs))
         program = step, tree, tuple(map(jnp.shape, leaves))
         if (scratch := spares.take(program)) is None:
-            sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr)
+            sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr, trains=donate)
             scratch = _filled(sizes, getattr(state, "mesh", None), 0)
         results, scratch = compiled(scratch, state, args, kwargs)
         spares.put(program, scratch)
@@ -83,9 +83,11 @@ def _filled(sizes: tuple[int, ...], mesh: Mesh | None, value: Any) -> list[jax.A
     return jax.lax.with_sharding_constraint(arrays, each)  # type: ignore[no-any-return]
 
 
-def _sizes(jaxpr: Any) -> tuple[int, ...]:
-    """In floats. A spare array holds one buffer at a time, and half of them are alive at once."""
-    sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)[::2]
+def _sizes(jaxpr: Any, trains: bool) -> tuple[int, ...]:
+    """In floats. A spare array holds one buffer at a time. A gradient keeps half of them alive at
+    once, and a forward pass three."""
+    sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)
+    sizes = sizes[::2] if trains else sizes[:3]
     if sum(sizes) < _REUSED_BYTES:
         return ()
     # Round sizes are filled quickest. No two are equal, or XLA would fill one and copy it.
