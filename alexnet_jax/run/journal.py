@@ -56,10 +56,9 @@ class Journal:
             )
         self._bar.update(row["step"] - self._bar.n)
         if "val_top1_error" in row:
-            errors = 100 * row["val_top1_error"], 100 * row["val_top5_error"]
-            _log.info(
-                "Epoch %d: validation error %.1f%% top-1, %.1f%% top-5.", row["epoch"], *errors
-            )
+            top1, top5 = row["val_top1_error"], row["val_top5_error"]
+            more = f", {top5:.1%} top-5" if top5 else ""  # With five classes there never is any.
+            _log.info("Epoch %d: validation error %.1f%% top-1%s.", row["epoch"], 100 * top1, more)
 
     def save(self, step: int, items: dict[str, Any], progress: dict[str, Any]) -> None:
         self._saver.save(step, items, progress)
