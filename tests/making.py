@@ -35,7 +35,7 @@ TINY = {
 TINY_FLAGS = [f"--config.{name}={value}" for name, value in TINY.items()]
 # TINY's rate suits its two epochs. Kept up for twenty, it diverges.
 LONG_FLAGS = ["--config.schedule.kind=steps", "--config.schedule.drop_epochs=2"]
-OPTIMISED = {"xla_backend_optimization_level": 3}  # As users' programs are compiled.
+OPTIMISED = {"xla_backend_optimization_level": 3, "xla_llvm_disable_expensive_passes": False}
 
 
 def picture(seed, size=(96, 80), colour=(128, 128, 128)):

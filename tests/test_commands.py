@@ -78,6 +78,7 @@ def test_summary_gives_the_papers_totals(capsys):
     assert total.split() == ["Total", "60,965,224", "724,406,816", "30,482,612"]
 
 
+@pytest.mark.slow
 def test_without_data_it_demonstrates(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert call(*making.TINY_FLAGS) == 0

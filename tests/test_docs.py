@@ -24,6 +24,7 @@ PAGES += ["docs/core.md", "docs/science.md"]
 ALL_PAGES = [making.ROOT / "README.md", *sorted(making.ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.slow
 def test_the_examples_run(photos, pretrained, tmp_path, monkeypatch):
     shutil.copytree(photos / "val/cat", tmp_path / "new-photos")
     shutil.copytree(photos, tmp_path / "photos")

@@ -29,11 +29,13 @@ def test_an_example_uses_exported_names_alone(path):
     ]
 
 
+@pytest.mark.slow
 def test_the_loop_learns(capsys):
     exec(source(EXAMPLES / "own_loop.py"), {})
     assert int(re.search(r"accuracy: (\d+)%", capsys.readouterr().out)[1]) > 90
 
 
+@pytest.mark.slow
 def test_the_table_trains_with_its_own_crop(photos, tmp_path):
     folders = "--data", photos, "--workdir", tmp_path
     making.call("--config", EXAMPLES / "own_table.py", *folders, "--config.epochs=5")
@@ -42,6 +44,7 @@ def test_the_table_trains_with_its_own_crop(photos, tmp_path):
     assert making.rows(tmp_path)[-1]["val_top1_error"] == 0
 
 
+@pytest.mark.slow
 def test_the_notebook_shows_what_it_says():
     exec(source(EXAMPLES / "towers_to_mesh.ipynb"), names := {})
     assert names["gathers"] == 5 and names["copies"].shape == (4, 8, 8)

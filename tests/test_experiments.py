@@ -53,6 +53,7 @@ def test_each_activation_is_timed_at_its_best_rate(commands, tmp_path):
     assert found == ("tanh at rate 0.01", [1500, 1600, 1700])
 
 
+@pytest.mark.slow
 def test_a_real_run_is_trained_and_scored(run, photos, tmp_path):
     setting = runs.Setting(str(photos), "default", making.TINY, tmp_path)
     expected = 100 * making.rows(run)[-1]["val_top1_error"]

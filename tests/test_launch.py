@@ -131,6 +131,8 @@ def launched(home, line, **stand_ins):
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A shell's background job ignores SIGINT, and its scripts could then not trap it.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     printed = []
     while (text := process.stdout.readline()) not in ("ready\n", ""):

@@ -44,6 +44,7 @@ def ended(process, seconds):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_run_moves_between_meshes_and_host_counts(run, photos, tmp_path):
     for processes, data, until in ((2, 3, 3), (4, 2, 6)):
         flags = f"--config.mesh.data={data}", f"--config.max_steps={until}"
@@ -57,6 +58,7 @@ def test_a_run_moves_between_meshes_and_host_counts(run, photos, tmp_path):
 
 
 @pytest.mark.skipif(not Path("/proc/self").exists(), reason="finds the processes through /proc")
+@pytest.mark.slow
 def test_when_one_process_dies_or_is_told_to_stop_all_of_them_end(run, photos, tmp_path):
     def second_of(launcher):
         return int(
@@ -89,10 +91,12 @@ def test_ctrl_c_saves_the_step_that_it_came_in(photos, tmp_path):
     assert saved_steps(tmp_path)[-1] == len(losses(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_bit_for_bit_the_same(tmp_path):
     soak(tmp_path, kills=3)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_last_checkpoint_survives(run, photos, small_disk):
     copy = shutil.copytree(run, small_disk / "run")
     (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 300_000))

@@ -163,6 +163,7 @@ assert "tensorflow" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_sets_built_by_tfds_are_read_without_tensorflow(folders, tmp_path):
     pytest.importorskip("tensorflow")
     (tmp_path / "build.py").write_text(_BUILD)

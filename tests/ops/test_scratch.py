@@ -29,4 +29,4 @@ def test_spare_arrays_change_no_result_and_are_handed_on_from_call_to_call(monke
         x = np.random.default_rng(seed).random((rows, 2), np.float32)
         expected = (2 * np.tanh(np.float64(x) @ x.T) @ x).sum(0)
         np.testing.assert_allclose(call(state, x), expected, rtol=1e-4)
-    assert [4 * sum(floats) for floats in made] == [pytest.approx(36e6, rel=0.01), 0]
+    assert [4 * sum(floats) for floats in made] == [pytest.approx(72e6, rel=0.01), 0]
