@@ -1,7 +1,7 @@
 import gc
-import importlib.metadata
 import os
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import hypothesis
@@ -10,15 +10,13 @@ import pytest
 # Before JAX is imported. Tiny nets spend their time compiling, which this cuts to a third; the
 # tests of the arithmetic ask for `making.OPTIMISED`.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
-_QUICKLY = [
-    "--xla_backend_optimization_level=0",
-    "--xla_llvm_disable_expensive_passes=true",
-    "--xla_cpu_parallel_codegen_split_count=1",
-]
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    _QUICKLY.append("--xla_cpu_use_fusion_emitters=false")
-os.environ.setdefault("XLA_FLAGS", " ".join(_QUICKLY))
-gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false"
+    * version("jaxlib").startswith("0.10."),
+)
 # No test, and no command that one starts, may ask a publisher for its weights.
 os.environ["ALEXNET_MIRROR"] = "none://tests-download-nothing"
 
@@ -28,6 +26,7 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=30
 )
 hypothesis.settings.load_profile("seeded")
+gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 
 
 @pytest.fixture(scope="session", autouse=True)
