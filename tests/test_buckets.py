@@ -121,7 +121,8 @@ def test_an_uploaded_run_resumes_past_a_damaged_checkpoint(bucket, run, photos, 
     bucket.upload(run, "run")
     bucket.write("run/checkpoints/8/params/manifest.ocdbt", b"damaged")
     line = *making.TINY_FLAGS, "--data", photos, "--workdir", f"{URL}/run"
-    assert "8 is damaged" in succeeded(bucket.alexnet(*line)).stderr
+    # With as many devices as made `run`: XLA cuts its sums by their number.
+    assert "8 is damaged" in succeeded(bucket.alexnet(*line, JAX_NUM_CPU_DEVICES="8")).stderr
     assert bucket.read("run/checkpoints/8.damaged-0/params/manifest.ocdbt") == b"damaged"
     assert making.rows(bucket.download("run", tmp_path / "back")) == making.rows(run)
 
