@@ -24,20 +24,15 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
         rates, processes = {}, []
         for size in args.batch_sizes:
             shutil.rmtree(run, ignore_errors=True)
-            changes = {"batch_size": size, "precision": precision, "log_every": 1}
-            changes |= {"optimizer.learning_rate": 1e-4, "max_steps": 10 + -(-args.images // size)}
+            steps = 10 + -(-args.images // size)
+            changes = {"batch_size": size, "precision": precision, "max_steps": steps}
+            # No epoch ends, with its validation and save, and a long run logs as by default.
+            changes |= {"least_epoch_steps": 1000, "log_every": 1 if steps < 200 else 10}
+            changes["optimizer.learning_rate"] = 1e-4
             if command:
                 flags = [f"--config.{name}={value}" for name, value in changes.items()]
-                line = (
-                    "alexnet_jax.main",
-                    "--config",
-                    args.config,
-                    "--data",
-                    args.data,
-                    "--workdir",
-                    run,
-                    *flags,
-                )
+                flags += ["--config", args.config, "--data", args.data, "--workdir", run]
+                line = "alexnet_jax.main", *flags
             else:
                 line = "benchmarks.training", args.config, args.data, run, json.dumps(changes)
             processes.append(module(*line, tuned=False, python=python))
