@@ -10,14 +10,14 @@ import re
 import shutil
 import threading
 from pathlib import Path, PurePath
-from typing import Any, TypeAlias
+from typing import Any
 
 from etils import epath
 
 from alexnet_jax.errors import UserError
 
 # Local paths stay pathlib's: epath takes /gs/ for a bucket, and hides names that end in "~".
-Location: TypeAlias = Path | epath.Path
+type Location = Path | epath.Path
 
 ANSWER_SECONDS = 45  # The client retries a refused request for about 35.
 _BLOCK = 32 << 20

@@ -34,7 +34,6 @@ def main() -> None:
     parser.add_argument("--config", default="default")
     parser.add_argument("--tables", nargs="+", default=["paper", "torchvision"])
     parser.add_argument("--precisions", nargs="+", default=["float32", "bfloat16"])
-    parser.add_argument("--pythons", nargs="+", default=[], help="others in which to time ours")
     sizes = {"nargs": "+", "type": int}
     parser.add_argument("--batch-sizes", **sizes, default=[16, 32, 128], help="in training")
     parser.add_argument(

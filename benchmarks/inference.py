@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measuring import Finished, Rates, alexnet, grid, module, ours_in, timed
+from benchmarks.measuring import Finished, Rates, alexnet, grid, module, timed
 
 _SECONDS, _PHOTOS = 0.7, 32
 _PEERS = {
@@ -37,10 +37,7 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
         module("benchmarks.inference", "band", folder)
         for precision in args.precisions:
             cells = folder, precision, *args.sizes
-            contenders = {
-                name: functools.partial(contender, "ours", *cells, tuned=False, python=python)
-                for name, python in ours_in(args.pythons).items()
-            }
+            contenders = {"ours": functools.partial(contender, "ours", *cells, tuned=False)}
             contenders |= {p: functools.partial(contender, p, *cells) for p in _PEERS[precision]}
             grid(f"Inference, {net}, {precision}", contenders, args.rounds)
 

@@ -37,11 +37,9 @@ class Finished:
         return dict(json.loads(self.output.splitlines()[-1]))
 
 
-def module(
-    name: str, *arguments: object, tuned: bool = True, python: str = sys.executable
-) -> Finished:
+def module(name: str, *arguments: object, tuned: bool = True) -> Finished:
     """Runs `python -m name arguments`."""
-    line = [python, "-m", name, *map(str, arguments)]
+    line = [sys.executable, "-m", name, *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
@@ -61,15 +59,6 @@ def module(
 
 def alexnet(*arguments: object) -> Finished:
     return module("alexnet_jax.main", *arguments, tuned=False)
-
-
-def ours_in(pythons: list[str]) -> dict[str, str]:
-    """This interpreter and those others, each named after its JAX."""
-    ask = "-c", "from importlib.metadata import version; print(version('jax'), end='')"
-    return {
-        f"ours, JAX {subprocess.check_output([python, *ask], text=True)}": python
-        for python in (sys.executable, *pythons)
-    }
 
 
 def _in_turn(

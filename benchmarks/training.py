@@ -11,7 +11,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import Finished, Rates, alexnet, grid, module, ours_in
+from benchmarks.measuring import Finished, Rates, alexnet, grid, module
 
 # Compiled, LRN is tried both as a 1x1 convolution and as sums for the compiler to fuse.
 _PEER_MODES = ("eager", "compiled", "compiled, fused LRN")
@@ -20,7 +20,7 @@ _PEER_MODES = ("eager", "compiled", "compiled, fused LRN")
 def run(args: argparse.Namespace, scratch: Path) -> None:
     run, net = scratch / "run", scratch / "net.pt"
 
-    def ours(python: str, command: bool, precision: str) -> tuple[Rates, Finished]:
+    def ours(command: bool, precision: str) -> tuple[Rates, Finished]:
         rates, processes = {}, []
         for size in args.batch_sizes:
             shutil.rmtree(run, ignore_errors=True)
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
                 line = "alexnet_jax.main", *flags
             else:
                 line = "benchmarks.training", args.config, args.data, run, json.dumps(changes)
-            processes.append(module(*line, tuned=False, python=python))
+            processes.append(module(*line, tuned=False))
             rows = [json.loads(row) for row in (run / "metrics.jsonl").read_text().splitlines()]
             speeds = [row["images_per_second"] for row in rows if "loss" in row]
             # The first dispatch compiles. It has at most ten steps, which all log its rate.
@@ -51,10 +51,9 @@ def run(args: argparse.Namespace, scratch: Path) -> None:
 
     for precision in args.precisions:
         contenders = {
-            name: functools.partial(ours, python, True, precision)
-            for name, python in ours_in(args.pythons).items()
+            "ours, command": functools.partial(ours, True, precision),
+            "ours, `train()`": functools.partial(ours, False, precision),
         }
-        contenders["ours, `train()`"] = functools.partial(ours, sys.executable, False, precision)
         contenders |= {f"PyTorch {m}": functools.partial(peer, m, precision) for m in _PEER_MODES}
         grid(f"Training, {args.config}, {precision}", contenders, args.rounds)
 

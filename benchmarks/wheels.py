@@ -50,7 +50,9 @@ def main() -> None:
     lines = [line.partition("==") for line in (args.has.read_text() if args.has else "").split()]
     host: dict[str, str] = {canonicalize_name(name): v for name, _, v in lines if v}
     project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
-    needs = [*project["project"]["dependencies"], "pytest>=8", "hypothesis>=6"]
+    needs = [*project["project"]["dependencies"], "pytest", "hypothesis"]
+    # An image's libraries are built for its own JAX, so they stay even where they are older.
+    needs = [need.partition(">=")[0] for need in needs]
     needs = [need for need in needs if Requirement(need).name not in _NOT_IMPORTED]
     jax = ".".join(host.get("jax", os.environ.get("JAX_VERSION", "0.11")).split(".")[:2])
 

@@ -1,7 +1,6 @@
 import gc
 import os
 import shutil
-from importlib.metadata import version
 from pathlib import Path
 
 import hypothesis
@@ -13,9 +12,7 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-    " --xla_cpu_parallel_codegen_split_count=1"
-    + " --xla_cpu_use_fusion_emitters=false"
-    * version("jaxlib").startswith("0.10."),
+    " --xla_cpu_parallel_codegen_split_count=1",
 )
 # No test, and no command that one starts, may ask a publisher for its weights.
 os.environ["ALEXNET_MIRROR"] = "none://tests-download-nothing"

@@ -8,13 +8,10 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import grain
 import numpy as np
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_THREADS = 32
 
@@ -59,7 +56,7 @@ def chunks(items: Any, size: int) -> list[Any]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def in_parallel(
+def in_parallel[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], threads: int = 0, ahead: int = 1
 ) -> Iterator[Result]:
     """Maps over the items in order, on `threads` or all cores.

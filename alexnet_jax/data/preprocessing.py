@@ -1,13 +1,11 @@
 """How a decoded image becomes the net's input, in training and ever after."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from alexnet_jax.data.images.decode import Framing
-
-Array = TypeVar("Array", bound=Any)
 
 IMAGENET_MEAN = tuple(255 * value for value in (0.485, 0.456, 0.406))
 IMAGENET_STD = tuple(255 * value for value in (0.229, 0.224, 0.225))
@@ -29,7 +27,7 @@ class Preprocessing:
         framing = Framing.from_json(fields["framing"])
         return cls(framing, tuple(fields["mean"]), tuple(fields["std"]))
 
-    def normalise(self, images: Array) -> Array:
+    def normalise[Array: Any](self, images: Array) -> Array:
         """For NumPy or JAX arrays [N, H, W, 3]; returns float32."""
         # A row of pixels as one axis: a CPU cannot vectorise over three channels.
         rows = images.reshape(-1, images.shape[2] * 3).astype(np.float32)
@@ -39,7 +37,7 @@ class Preprocessing:
         return ((rows - mean) * (1 / std)).reshape(images.shape)  # type: ignore[no-any-return]
 
 
-def centre_crop(images: Array, crop: int) -> Array:
+def centre_crop[Array: Any](images: Array, crop: int) -> Array:
     """For images [N, size, size, 3]."""
     start = (images.shape[1] - crop) // 2
     return images[:, start : start + crop, start : start + crop]  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -26,8 +26,6 @@ from alexnet_jax.ops.backend import no_slower
 from alexnet_jax.parallel.mesh import provide_cpu_devices
 from alexnet_jax.run.description import Description
 from alexnet_jax.run.weights import Choice, read_weights, write_run
-
-Result = TypeVar("Result")
 
 BATCH_SIZE = 256
 # Batches in flight on a CPU: one is decoded while another runs.
@@ -267,7 +265,7 @@ class Net:
     def _centre(self, batch: np.ndarray, fit: Fit | None) -> np.ndarray:
         return batch if fit == "none" else centre_crop(batch, self.description.architecture.crop)
 
-    def _over(
+    def _over[Result](
         self,
         images: Images,
         fit: Fit | None,
@@ -300,7 +298,7 @@ def _pure(model: AlexNet, preprocessing: Preprocessing, readout: Readout) -> Cal
     return jax.jit(functools.partial(forward.activations, model, preprocessing, readout))
 
 
-def in_batches(function: Callable[[Any], Result], items: Any) -> Iterator[Result]:
+def in_batches[Result](function: Callable[[Any], Result], items: Any) -> Iterator[Result]:
     """Applies the function to each run of `BATCH_SIZE` items, in order, a few at a time."""
     if len(items) <= BATCH_SIZE:
         return iter([function(items)])

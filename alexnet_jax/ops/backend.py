@@ -20,7 +20,7 @@ def no_slower(dtype: str) -> str:
 
 def _cpu_multiplies_bfloat16() -> bool:
     info = Path("/proc/cpuinfo")
-    return jax.__version_info__ >= (0, 12) and info.exists() and "avx512_bf16" in info.read_text()
+    return info.exists() and "avx512_bf16" in info.read_text()
 
 
 def precision(x: jax.Array) -> str | None:

@@ -14,8 +14,6 @@ def compiler_options(onednn: bool = False) -> dict[str, Any]:
         return {}
     # Left alone, XLA's CPU loops use only half of an AVX-512 register.
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if jax.__version_info__ < (0, 12):  # These drop optimization barriers before fusing loops.
-        options["xla_disable_hlo_passes"] = "cse_barrier_expander"
     if onednn:  # XLA's own convolution turns bfloat16 back into float32.
         options["xla_cpu_experimental_onednn_custom_call"] = True
     return options

@@ -15,7 +15,7 @@ import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -24,8 +24,6 @@ import orbax.checkpoint as ocp
 from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
 from alexnet_jax.locations import Location, absolute, copy, in_bucket, location, names_in
-
-Result = TypeVar("Result")
 
 FOLDER = "checkpoints"
 RETRY_SECONDS = (0.1, 1.0)  # The pauses before a failed read is tried again.
@@ -186,7 +184,7 @@ def _remove(folder: Location) -> None:
         folder.rmtree(missing_ok=True)
 
 
-def _persistently(read: Callable[[], Result], folder: Location) -> Result:
+def _persistently[Result](read: Callable[[], Result], folder: Location) -> Result:
     for seconds in RETRY_SECONDS:
         with contextlib.suppress(Exception):
             return read()
