@@ -49,7 +49,8 @@ def set_up(several_hosts: bool = False) -> None:
     log = logging.getLogger("alexnet_jax")
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
-    for library in ("absl", "gcsfs"):  # Orbax and gcsfs log what they also raise.
+    # Orbax and gcsfs log what they also raise, and asyncio each of Orbax's other failed writes.
+    for library in ("absl", "gcsfs", "asyncio"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     sys.unraisablehook = _unless_orbax_gave_up
 
