@@ -90,6 +90,7 @@ def train(
             loop.run(stop, journal)
         hosts.barrier()  # No process leaves before the checkpoint is whole.
         _log.info("Saved step %d in %s.", progress.step, run)
+    del loop, state  # With their working memory, before a net is loaded for inference.
     if lease and not dataset.validates_on_test:
         calibrate(run, dataset.validation)
 
