@@ -10,7 +10,7 @@ import re
 import shutil
 import threading
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -58,6 +58,22 @@ def names_in(folder: Location) -> list[str]:
         return sorted(path.name for path in folder.iterdir() if path != folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+class Object(NamedTuple):
+    size: int
+    generation: str  # Changes at every write. epath has only the time, in whole seconds.
+
+
+def objects_in(folder: Location) -> dict[str, Object]:
+    """The files in a bucket's folder, by name."""
+    import fsspec
+
+    return {
+        name: Object(found["size"], found["generation"])
+        for found in fsspec.filesystem("gs").ls(str(folder), detail=True)
+        if found["type"] == "file" and (name := found["name"].rpartition("/")[2])
+    }
 
 
 def copy(source: Location, target: Location) -> None:

@@ -165,3 +165,20 @@ def test_a_tfds_set_is_read_from_a_bucket_and_fetched_anew_when_it_changes(bucke
     succeeded(making.execute([sys.executable, "-c", READ_TFDS], env=env, cwd=tmp_path))
     result = bucket.alexnet("--data", f"{URL}/sets", "--workdir", tmp_path / "run")
     assert "is not a whole prepared set" in result.stderr
+
+
+REWRITE = """
+import sys
+from alexnet_jax.data.sources.buckets import local_copy
+from alexnet_jax.locations import location
+
+folder = location(sys.argv[1])
+for digit in "0123456789":
+    (folder / "shard").write_text(digit)
+    assert (local_copy(folder) / "shard").read_text() == digit
+"""
+
+
+@pytest.mark.slow
+def test_a_file_rewritten_at_once_with_the_same_size_is_fetched_anew(bucket):
+    succeeded(making.execute([sys.executable, "-c", REWRITE, f"{URL}/set"], env=bucket.env))

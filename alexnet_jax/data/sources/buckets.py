@@ -6,18 +6,16 @@ Training reads images in a random order, and a request for each would be far too
 import contextlib
 import hashlib
 import logging
-import os
 import shutil
 import time
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from alexnet_jax import files, locations, locks
 from alexnet_jax.data import pipeline
 from alexnet_jax.errors import UserError
-from alexnet_jax.locations import Location
+from alexnet_jax.locations import Location, Object
 
 _log = logging.getLogger(__name__)
 
@@ -30,9 +28,7 @@ def local_copy(folder: Location) -> Path:
         return folder
     digest = hashlib.sha256(str(folder).encode()).hexdigest()[:12]
     copy = files.cache_folder() / "buckets" / f"{folder.name}-{digest}"
-    names = [name for name in locations.names_in(folder) if not name.startswith(".")]
-    stats = pipeline.in_parallel(lambda name: (folder / name).stat(), names, _THREADS)
-    wanted = {name: stat for name, stat in zip(names, stats, strict=True) if not stat.is_directory}
+    wanted = {name: o for name, o in locations.objects_in(folder).items() if name[0] != "."}
     while _missing(copy, wanted):
         # A host's processes share the copy: one fetches it, and the others wait.
         with contextlib.suppress(locks.Busy), locks.sole_writer(copy):
@@ -42,18 +38,22 @@ def local_copy(folder: Location) -> Path:
     return copy
 
 
-def _missing(copy: Path, wanted: dict[str, Any]) -> list[str]:
-    def stamp(path: Path) -> tuple[int, int] | None:
-        return (path.stat().st_size, int(path.stat().st_mtime)) if path.exists() else None
-
-    return [name for name, s in wanted.items() if stamp(copy / name) != (s.length, s.mtime)]
+def _receipt(name: str, found: Object) -> str:
+    """An empty file of this name says which generation the copy is of."""
+    return f".{name}.{found.generation}"
 
 
-def _fetch(folder: Location, copy: Path, wanted: dict[str, Any]) -> None:
+def _missing(copy: Path, wanted: dict[str, Object]) -> list[str]:
+    held = files.contents_of(copy)
+    return [name for name, found in wanted.items() if not held >= {name, _receipt(name, found)}]
+
+
+def _fetch(folder: Location, copy: Path, wanted: dict[str, Object]) -> None:
     names = _missing(copy, wanted)
-    for name in files.contents_of(copy) - (wanted.keys() - names):
+    current = wanted.keys() - names
+    for name in files.contents_of(copy) - current - {_receipt(n, wanted[n]) for n in current}:
         (copy / name).unlink()
-    needed, free = sum(wanted[name].length for name in names), shutil.disk_usage(copy).free
+    needed, free = sum(wanted[name].size for name in names), shutil.disk_usage(copy).free
     if needed > free:
         raise UserError(
             f"{folder} needs {needed / 1e9:.2f} GB in {copy.parent}, which has {free / 1e9:.2f}: "
@@ -63,8 +63,8 @@ def _fetch(folder: Location, copy: Path, wanted: dict[str, Any]) -> None:
     def fetch(name: str) -> int:
         with files.replacing(copy / name) as partial:
             locations.copy(folder / name, partial)
-            os.utime(partial, (time.time(), wanted[name].mtime))
-        return int(wanted[name].length)
+        (copy / _receipt(name, wanted[name])).touch()
+        return wanted[name].size
 
     _log.info("Copying %s to %s.", folder, copy)
     with tqdm(desc="Copying", total=needed, unit="B", unit_scale=True, delay=2) as bar:
