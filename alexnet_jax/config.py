@@ -23,7 +23,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "model.pool_window": (2, 3),
     "input.fit": ("crop", "pad", "stretch"),
     "init.scheme": ("paper", "he"),
-    "schedule.kind": ("plateau", "steps", "cosine"),
+    "schedule.kind": ("plateau", "steps", "cosine", "linear"),
 }
 _OBJECTS = ("model.table", "optimizer.name")  # These take a name, or the thing itself.
 # Beyond these, every number must be finite and not negative.
@@ -41,7 +41,7 @@ _RANGES: list[tuple[str, Callable[[Any], bool], tuple[str, ...]]] = [
         lambda value: value < 1,
         (
             *("model.dropout", "optimizer.momentum", "optimizer.label_smoothing"),
-            *("schedule.warmup", "augment.zoom"),
+            *("schedule.warmup", "schedule.small_crops", "augment.zoom"),
         ),
     ),
     ("odd", lambda value: value % 2 == 1, ("model.lrn_n",)),

@@ -81,18 +81,21 @@ def get_config() -> ConfigDict:
     optimizer.name = FieldReference("paper", field_type=object)
     optimizer.learning_rate = 0.01
     optimizer.momentum = 0.9
+    optimizer.nesterov = False
     optimizer.weight_decay = 0.0005
     optimizer.decay_biases = True
     optimizer.bias_rate = 1.0  # The biases' rate, as a multiple of the kernels'.
     optimizer.muon_rate = 0.0  # Above 0: convolutions step orthogonally, at this times the rate.
+    optimizer.muon_decay = 0.0  # The weight decay of those steps.
     optimizer.label_smoothing = 0.0
 
     config.schedule = schedule = ConfigDict()  # §5
-    schedule.kind = "plateau"  # Or "steps", or "cosine", which reaches zero at `epochs`.
+    schedule.kind = "plateau"  # Or "steps"; or "cosine" or "linear", which end at zero.
     schedule.drops = 3  # "plateau" divides the rate by 10 at most so often, each time that
     schedule.patience = 4  # validation error has not improved for this many epochs
     schedule.patience_steps = 200  # and this many steps, since a small set's epochs are short.
     schedule.drop_epochs = (25, 51, 79)  # "steps" divides the rate by 10 after each of these.
     schedule.warmup = 0.0  # The share of training over which the rate rises from zero.
     schedule.warmup_steps = 0  # But over at least so many.
+    schedule.small_crops = 0.0  # The first share of training is on smaller crops, for speed.
     return config

@@ -1,10 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 
 from alexnet_jax import UserError
 from alexnet_jax.config import check, load_config
-from experiments import claims, results, runs
+from experiments import claims, results, runs, towers
 from experiments.claims import CLAIMS, Measured
 from tests import making
 
@@ -75,3 +76,14 @@ def test_the_table_says_when_a_result_disagrees_or_is_noise(against, cells, tmp_
     assert results.table({"lrn": result}).endswith(f"a: 11.0 ± 1.0 | {cells} |\n")
     results.plot({"lrn": result}, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_towers_are_specialised_only_if_few_random_splits_differ_as_much():
+    random = np.random.default_rng(0)
+    grey = np.repeat(random.normal(size=(5, 5, 1, 8)), 3, 2)
+    coloured = random.normal(size=(5, 5, 1, 8)) * np.reshape([1, 0, -1], (3, 1))
+    apart = towers.specialisation(np.concatenate([grey, coloured], -1))
+    assert apart.towers == pytest.approx((0, 1)) and apart.p < 0.001
+    assert apart.chance == pytest.approx(0.5)  # Six and two, or more uneven, is 13% of splits.
+    mixed = towers.specialisation(np.stack([grey, coloured], -1).reshape(5, 5, 3, 16))
+    assert mixed.towers == pytest.approx((0.5, 0.5)) and mixed.p > 0.5

@@ -11,6 +11,7 @@ from jax import lax
 from alexnet_jax.data.dataset import Statistics
 from alexnet_jax.data.images.geometry import PAD
 from alexnet_jax.data.preprocessing import Preprocessing
+from alexnet_jax.ops.resize import resized_boxes
 
 _MOST_STRETCH = 0.15  # With zoom, of one side of a crop.
 _MOST_SHRINK = 0.2  # Of a whole picture.
@@ -86,21 +87,16 @@ def augment(images: jax.Array, draws: Draws, crop: int, preprocessing: Preproces
         rows = image.reshape(len(image), -1)
         return lax.dynamic_slice(rows, (corner[0], 3 * corner[1]), (crop, 3 * crop))
 
-    def resize(image: jax.Array, corner: jax.Array, sides: jax.Array) -> jax.Array:
-        planes, scale = jnp.moveaxis(image, 2, 0).astype(jnp.float32), crop / sides
-        around = 0 if preprocessing.framing.fit == "crop" else PAD
-        planes = around + jax.image.scale_and_translate(
-            planes - around, (3, crop, crop), (1, 2), scale, -corner * scale, "linear"
-        )
-        return jnp.moveaxis(planes, 0, 2).reshape(crop, -1)
-
     # A row of pixels is one axis here, and each stage stands alone, so that a CPU can vectorise it.
     if draws.sides is None:
-        rows = jax.vmap(cut)(images, draws.corner)
+        rows = lax.optimization_barrier(jax.vmap(cut)(images, draws.corner))
+        rows = jnp.where(draws.flip[:, None, None], _mirrored(rows), rows)
     else:
-        rows = jax.vmap(resize)(images, draws.corner, draws.sides)
-    rows = lax.optimization_barrier(rows)
-    rows = jnp.where(draws.flip[:, None, None], _mirrored(rows), rows)
+        mirrored = draws.sides * jnp.stack([jnp.zeros_like(draws.flip), draws.flip], 1)
+        box = draws.corner + mirrored, draws.sides - 2 * mirrored
+        whole, size = preprocessing.framing.fit != "crop", images.shape[1]
+        longest = size / (1 - _MOST_SHRINK * whole)
+        rows = lax.collapse(resized_boxes(images, *box, crop, longest, PAD * whole), 2)
     rows = rows + jnp.tile(draws.light, (1, crop))[:, None]
     return preprocessing.normalise(rows.reshape(-1, crop, crop, 3))
 

@@ -14,6 +14,7 @@ from alexnet_jax.data.feed import Labelled
 from alexnet_jax.data.preprocessing import centre_crop
 from alexnet_jax.parallel.shardings import BATCH
 from alexnet_jax.run.description import Description
+from alexnet_jax.training.growing import on_crops
 from alexnet_jax.training.loss import Metrics
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState, eval_step, step_keys, train_step
@@ -25,6 +26,7 @@ class Dispatch:
 
     settings: Settings
     about: Description
+    crop: int  # That of training, which may be smaller than the net's.
 
     def train(
         self,
@@ -53,7 +55,10 @@ class Dispatch:
             return state, {name: history[name].at[i].set(metrics[name]) for name in history}
 
         names = "images", "loss", "top1_error", "top5_error"
-        return lax.fori_loop(0, count, step, (state, dict.fromkeys(names, jnp.zeros_like(rates))))
+        history = dict.fromkeys(names, jnp.zeros_like(rates))
+        start = state.replace(model=on_crops(state.model, self.crop))
+        end, history = lax.fori_loop(0, count, step, (start, history))
+        return end.replace(model=state.model), history
 
     def validate(self, state: TrainState, batch: Labelled) -> Metrics:
         crops = centre_crop(batch[0], self.about.architecture.crop)
@@ -71,8 +76,10 @@ class Dispatch:
             about.statistics,
             about.preprocessing.framing.fit,
         )
+        if self.crop != crop and draws.sides is None:
+            draws = draws._replace(sides=jnp.full(draws.corner.shape, float(crop)))
         return jax.shard_map(
-            lambda images, draws: augment(images, draws, crop, about.preprocessing),
+            lambda images, draws: augment(images, draws, self.crop, about.preprocessing),
             mesh=state.mesh,
             in_specs=BATCH,
             out_specs=BATCH,

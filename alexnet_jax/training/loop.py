@@ -23,6 +23,7 @@ from alexnet_jax.run.description import Description
 from alexnet_jax.run.journal import Journal
 from alexnet_jax.training import saving
 from alexnet_jax.training.dispatch import Dispatch
+from alexnet_jax.training.growing import crops_until
 from alexnet_jax.training.progress import Progress, Totals
 from alexnet_jax.training.settings import Settings
 from alexnet_jax.training.step import TrainState
@@ -42,11 +43,14 @@ class Loop:
     pace: Pace
 
     def __post_init__(self) -> None:
-        settings, dispatch = self.settings, Dispatch(self.settings, self.about)
+        settings, net = self.settings, self.about.architecture
         self._feed = Feed(settings, self.dataset, self.about.preprocessing.framing, self.state.mesh)
-        self._train_steps = compiling.jit_step(dispatch.train, donate_argnums=0)
-        self._validation_step = compiling.jit_step(dispatch.validate)
-        work = settings.batch_size * self.about.architecture.multiply_adds
+        self._crops = crops_until(net, settings.schedule)
+        self._crop = 0
+        self._validation_step = compiling.jit_step(
+            Dispatch(settings, self.about, net.crop).validate
+        )
+        work = settings.batch_size * net.multiply_adds
         self._most_steps = settings.steps_per_dispatch or compiling.steps_per_dispatch(work)
         if not self.dataset.may_steer(len(self.dataset.validation)):
             self.progress.best_step = self.progress.best_scores = None
@@ -63,7 +67,7 @@ class Loop:
         self.pace.restart()
         while progress.step < last and not stop.agreed:
             ends = [period - progress.step % period for period in (epoch, saves)]
-            ends += [step - progress.step for step in kept if step > progress.step]
+            ends += [step - progress.step for step in (*kept, *self._crops) if step > progress.step]
             rows = self._advance(batches, min(self._most_steps, last - progress.step, *ends))
             if progress.step % epoch == 0:
                 rows[-1] |= {"epoch": progress.step // epoch} | self._finish_epoch()
@@ -92,6 +96,10 @@ class Loop:
         inputs += inputs[:1] * (self._most_steps - count)  # Unused: there is one shape to compile.
         rates = [schedule.rate(progress.step + i, progress.plateau) for i in range(len(inputs))]
         key = jax.random.key(self.settings.seed)
+        crop = next(crop for end, crop in self._crops.items() if progress.step < end)
+        if crop != self._crop:
+            self._crop, dispatch = crop, Dispatch(self.settings, self.about, crop)
+            self._train_steps = compiling.jit_step(dispatch.train, donate_argnums=0)
         self.state, history = self._train_steps(
             self.state, inputs, np.array(rates, "f4"), np.int32(count), key, self._feed.resident
         )

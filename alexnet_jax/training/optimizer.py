@@ -19,7 +19,9 @@ def paper_sgd(
     *,
     decay_biases: bool = True,
     bias_rate: float = 1.0,
+    nesterov: bool = False,
     muon_rate: float = 0.0,
+    muon_decay: float = 0.0,
     towers: int = 1,
 ) -> optax.GradientTransformation:
     """The paper's rule (§5):
@@ -31,19 +33,23 @@ def paper_sgd(
 
     Args:
         bias_rate: The biases' rate, as a multiple of the kernels'.
-        muon_rate: The `fast` recipe's one change. Above 0, a convolution moves along its velocity
-            made orthogonal within each of its `towers`, at this multiple of the rate. It then
-            learns in every direction at the same pace (Muon: Jordan et al., 2024).
+        nesterov: Whether to move by the velocity as it would be after the same gradient again.
+        muon_rate: Above 0, a convolution moves along its velocity made orthogonal within each of
+            its `towers`, at this multiple of the rate. It then learns in every direction at the
+            same pace (Muon: Jordan et al., 2024).
+        muon_decay: The share of its kernel that is taken from each such step.
     """
     orthogonal_steps = optax.chain(
-        optax.stateless_with_tree_map(lambda v, _: muon_rate * _orthogonal(v, towers)),
+        optax.stateless_with_tree_map(
+            lambda v, w: muon_rate * (_orthogonal(v, towers) - muon_decay * w)
+        ),
         optax.scale_by_learning_rate(learning_rate, flip_sign=False),
     )
     return optax.chain(
         optax.add_decayed_weights(weight_decay, _where(lambda w: decay_biases or w.ndim > 1)),
         optax.masked(optax.scale(bias_rate), _where(lambda w: w.ndim == 1)),
         optax.scale_by_learning_rate(learning_rate),
-        optax.trace(momentum),
+        optax.trace(momentum, nesterov),
         optax.masked(orthogonal_steps, _where(lambda w: muon_rate > 0 and w.ndim == 4)),
     )
 
@@ -91,6 +97,8 @@ class Optimizer:
             ours = {"paper": paper_sgd, "relative": relative_sgd}
             rule = (vars(optax.contrib) | vars(optax) | ours).get(rule)
             options = self.options | {"towers": towers}
+            if not options["nesterov"]:  # Some of Optax's have it on.
+                del options["nesterov"]
             takes: list[str] = (
                 list(inspect.signature(rule).parameters) if inspect.isfunction(rule) else []
             )

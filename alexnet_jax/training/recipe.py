@@ -14,6 +14,14 @@ _log = logging.getLogger(__name__)
 
 # Format version 1 did not record its preset. These are the values that have changed since.
 _IN_VERSION_1: dict[str, dict[str, Any]] = {
+    "fast": {
+        "epochs": 30,
+        "model.dropout": 0.5,
+        "optimizer.learning_rate": 0.01,
+        "optimizer.momentum": 0.9,
+        "optimizer.muon_rate": 1.0,
+        "schedule.kind": "cosine",
+    },
     "finetune": {
         "epochs": 15,
         "batch_size": 32,
@@ -23,7 +31,7 @@ _IN_VERSION_1: dict[str, dict[str, Any]] = {
         "optimizer.learning_rate": 0.001,
         "optimizer.label_smoothing": 0.0,
         "augment.zoom": 0.0,
-    }
+    },
 }
 
 

@@ -29,6 +29,7 @@ class Schedule:
     drop_epochs: tuple[int, ...] = ()
     warmup: float = 0.0
     warmup_steps: int = 0
+    small_crops: float = 0.0
 
     @property
     def steps(self) -> int:
@@ -40,6 +41,8 @@ class Schedule:
             factor = 0.1**plateau.drops
         elif self.kind == "steps":
             factor = 0.1 ** sum(step >= epoch * self.steps_per_epoch for epoch in self.drop_epochs)
+        elif self.kind == "linear":
+            factor = 1 - step / self.steps
         else:
             factor = (1 + math.cos(math.pi * step / self.steps)) / 2
         rising = max(1, self.warmup * self.steps, self.warmup_steps)

@@ -6,6 +6,7 @@ import pytest
 
 from alexnet_jax import paper_sgd
 from alexnet_jax.training.loss import metrics_of
+from alexnet_jax.training.optimizer import Optimizer
 from alexnet_jax.training.schedule import Plateau, Schedule
 
 
@@ -48,6 +49,25 @@ def test_muon_steps_along_each_towers_singular_vectors_and_leaves_other_layers_a
         np.testing.assert_allclose(np.diag(along), 1, atol=0.35)  # The iteration is rough.
 
 
+def test_muon_decays_a_kernel_by_its_own_rate():
+    weights = {"conv1": {"kernel": np.ones((3, 3, 2, 4), "f4")}}
+    rule = paper_sgd(0.01, weight_decay=0.0, muon_rate=2.0, muon_decay=0.25)
+    moved, _ = rule.update(jax.tree.map(np.zeros_like, weights), rule.init(weights), weights)
+    np.testing.assert_allclose(moved["conv1"]["kernel"], -0.005, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "asked"), [("paper", True), ("sgd", True), ("muon", False)])
+def test_nesterov_is_turned_on_when_asked_for_and_never_off(name, asked):
+    options = {"momentum": 0.5, "weight_decay": 0.0, "nesterov": asked}
+    ours = Optimizer(name, options).build(1, ())
+    theirs = optax.sgd(1.0, 0.5, nesterov=True) if asked else optax.contrib.muon(1.0)
+    weights = {"fc6": {"bias": jnp.arange(1.0, 4)}}
+    state = ours.init(weights)._replace(hyperparams={"learning_rate": jnp.float32(1)})
+    moved = ours.update(weights, state, weights)[0]["fc6"]["bias"]
+    expected = theirs.update(weights, theirs.init(weights), weights)[0]["fc6"]["bias"]
+    np.testing.assert_allclose(moved, expected, rtol=1e-5)
+
+
 def test_the_rate_drops_each_time_validation_stalls_but_only_three_times():
     schedule, plateau, rates = Schedule(0.01, 90, 100, patience=2), Plateau(), []
     for epoch, error in enumerate([0.9, 0.8, 0.85, 0.7, 0.7, 0.71, 0.6] + [0.6] * 8, 1):
@@ -63,6 +83,8 @@ def test_fixed_schedules_follow_the_epochs():
     )
     cosine = Schedule(1.0, 10, 10, "cosine", warmup=0.1)
     assert [cosine.rate(s, Plateau()) for s in (0, 50, 100)] == pytest.approx([0.1, 0.5, 0])
+    linear = Schedule(1.0, 10, 10, "linear")
+    assert [linear.rate(s, Plateau()) for s in (0, 25, 99)] == pytest.approx([1, 0.75, 0.01])
 
 
 @pytest.mark.parametrize(("classes", "smoothing"), [(2, 0.0), (9, 0.0), (9, 0.2)])

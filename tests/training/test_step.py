@@ -26,7 +26,7 @@ def full_step(data, precision="float32", steps=1, classes=1000, frozen=()):
     net, mesh = settings.architecture.with_classes(classes), make_mesh(2, data)
     preprocessing = Preprocessing(Framing(), (120.0,) * 3, (1.0,) * 3)
     statistics = Statistics([0.5] * 3, [0.2] * 3, [0.2, 0.02, 0.004], np.eye(3).tolist())
-    dispatch = Dispatch(settings, Description(net, (), {}, preprocessing, statistics))
+    dispatch = Dispatch(settings, Description(net, (), {}, preprocessing, statistics), net.crop)
     model, tx, key = settings.model(net), settings.optimizer.build(2, frozen), jax.random.key(0)
     shapes, array = jax.eval_shape(lambda: create_state(model, tx, mesh, key)), jax.ShapeDtypeStruct
     state = jax.tree.map(
