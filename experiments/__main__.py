@@ -1,11 +1,11 @@
-"""Tests the paper's claims over seeds, and writes table.md and plot.png. It can be resumed."""
+"""Tests the paper's claims over seeds, and writes table.md and plots. It can be resumed."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from alexnet_jax import UserError
-from experiments import results
+from experiments import activations, results
 from experiments.claims import CIFAR, CLAIMS, SMALL
 from experiments.runs import Setting
 
@@ -40,6 +40,9 @@ def main() -> None:
         found[name] = results.Result(claim, claim.choice(*given), claim.alternative(*given))
         (args.out / "table.md").write_text(results.table(found), encoding="utf-8")
         results.plot(found, args.out / "plot.png")
+    if "relu" in found:
+        curves = {each.variant: each.curves for each in found["relu"][1:]}
+        activations.plot(curves, args.out / "relu.png")
     print(results.table(found), end="")
 
 

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from experiments.runs import Setting, steps_to
+from experiments import activations
+from experiments.runs import Setting
 
 # The paper's recipe at a size that two cores can repeat. A quarter of the inputs to a unit takes
 # twice the deviation; a short run needs a rate that ends at zero.
@@ -21,25 +22,14 @@ SMALL = {
 }
 CIFAR = {"epochs": 6}
 
-# As in the paper's Figure 1, no regularisation. Scaled input keeps tanh from starting saturated.
-_BARE = {
-    "model.lrn": False,
-    "augment.crop": False,
-    "augment.flip": False,
-    "optimizer.weight_decay": 0.0,
-    "input.scale": True,
-    "init.scheme": "he",
-    "schedule.kind": "steps",
-    "schedule.warmup": 0.0,
-    "epochs": 25,
-}
-_RATES = (0.02, 0.01, 0.04, 0.005)  # Likeliest first: a rate is given up once it is behind.
-_TRAINING_ERROR, _STEPS_AT_A_TIME, _MOST_STEPS = 0.25, 1000, 9000
+# Dropout is a cure for overfitting, which takes a longer run and, at this size, plain images.
+_OVERFITTING = {"epochs": 48, "augment.crop": False, "augment.flip": False}
 
 
 class Measured(NamedTuple):
     variant: str
     values: list[float]  # One for each seed; lower is better.
+    curves: Sequence[activations.Curve] = ()
 
 
 Measure = Callable[[Setting, Sequence[int]], Measured]
@@ -72,24 +62,11 @@ def error_of_pairs(setting: Setting, seeds: Sequence[int]) -> Measured:
     return Measured("two nets", [setting.error(pair) for pair in pairs])
 
 
-def steps_at_best_rate(activation: str) -> Measure:
-    """The first seed chooses the rate."""
-
+def epochs_at_best_rate(activation: str) -> Measure:
     def measure(setting: Setting, seeds: Sequence[int]) -> Measured:
-        bare = dataclasses.replace(setting, fields={**setting.fields, **_BARE})
-
-        def steps(rate: float, seed: int, most: int = _MOST_STEPS) -> int:
-            changes = {"model.activation": activation, "optimizer.learning_rate": rate}
-            for until in (*range(_STEPS_AT_A_TIME, most, _STEPS_AT_A_TIME), most):
-                if found := steps_to(bare.train(changes, seed, until), _TRAINING_ERROR):
-                    return found
-            return _MOST_STEPS
-
-        found: dict[float, int] = {}
-        for rate in _RATES:
-            found[rate] = steps(rate, seeds[0], min(found.values(), default=_MOST_STEPS))
-        best = min(found, key=found.__getitem__)
-        return Measured(f"{activation} at rate {best}", [steps(best, seed) for seed in seeds])
+        rate, curves = activations.at_best_rate(setting, activation, seeds)
+        epochs = [activations.epochs_to_goal(curve) for curve in curves]
+        return Measured(f"{activation} at rate {rate}", epochs, curves)
 
     return measure
 
@@ -98,10 +75,10 @@ CLAIMS = {
     "relu": Claim(
         "ReLU, §3.1",
         "6 times sooner",
-        steps_at_best_rate("relu"),
-        steps_at_best_rate("tanh"),
+        epochs_at_best_rate("relu"),
+        epochs_at_best_rate("tanh"),
         on_cifar=True,
-        unit="steps to 25% training error",
+        unit="epochs to 25% training error",
     ),
     "lrn": Claim(
         "LRN, §3.3", "2 points", error("with"), error("without", {"model.lrn": False}), True
@@ -133,8 +110,8 @@ CLAIMS = {
     "dropout": Claim(
         "Dropout, §4.2",
         "much less overfitting",
-        error("with"),
-        error("without", {"model.dropout": 0.0}),
+        error("with", _OVERFITTING),
+        error("without", _OVERFITTING | {"model.dropout": 0.0}),
     ),
     "ten-crop": Claim(
         "Ten crops, §6", "1.5 points", error("ten crops", ten_crop=True), error("one crop")

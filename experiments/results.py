@@ -40,8 +40,7 @@ def table(results: Mapping[str, Result]) -> str:
 
     def cell(variant: str, values: list[float]) -> str:
         mean, spread = statistics.mean(values), statistics.stdev(values) if values[1:] else math.nan
-        digits = 0 if mean > 100 else 1
-        return f"{variant}: {mean:,.{digits}f} ± {spread:,.{digits}f}"
+        return f"{variant}: {mean:.1f} ± {spread:.1f}"
 
     rows = [
         ["`--only`", "Claim", "The paper's gain", "The paper's choice", "Against", "Verdict"],
@@ -50,7 +49,13 @@ def table(results: Mapping[str, Result]) -> str:
     for name, result in results.items():
         claim, *both = result
         rows.append(
-            [f"`{name}`", claim.title, claim.published, *(cell(*m) for m in both), result.verdict()]
+            [
+                f"`{name}`",
+                claim.title,
+                claim.published,
+                *(cell(*m[:2]) for m in both),
+                result.verdict(),
+            ]
         )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
@@ -61,7 +66,7 @@ def plot(results: Mapping[str, Result], path: Path) -> None:
     figure = Figure(figsize=(2.8 * _COLUMNS, 2.6 * rows), layout="constrained")
     for place, (claim, *both) in enumerate(results.values(), 1):
         axes = figure.add_subplot(rows, _COLUMNS, place, title=claim.title, ylabel=claim.unit)
-        for x, (_, values) in enumerate(both):
+        for x, (_, values, _) in enumerate(both):
             axes.plot([x] * len(values), values, "o", color=f"C{x}", alpha=0.7)
             axes.hlines(statistics.mean(values), x - 0.25, x + 0.25, color=f"C{x}")
         axes.set_xticks((0, 1), [measured.variant.replace(" at ", "\nat ") for measured in both])

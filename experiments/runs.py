@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from alexnet_jax import UserError, files
-from alexnet_jax.run.metrics import read_metrics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,14 +20,14 @@ class Setting:
     fields: Mapping[str, Any]
     out: Path
 
-    def train(self, changes: Mapping[str, Any], seed: int, max_steps: int = 0) -> Path:
+    def train(self, changes: Mapping[str, Any], seed: int) -> Path:
         """Returns the run folder, which is named after the changes."""
         name = ",".join(f"{field}={value}" for field, value in changes.items()) or "base"
         run, fields = self.out / name / f"seed{seed}", {**self.fields, **changes, "seed": seed}
         asked = {"data": self.data, "config": self.config, "fields": fields}
-        done = run / f"done-{max_steps or 'all'}.json"
+        done = run / "done-all.json"
         if not done.exists():
-            fields = fields | {"max_steps": max_steps, "keep_checkpoints": 1}
+            fields = fields | {"keep_checkpoints": 1}
             flags = [f"--config.{field}={value}" for field, value in fields.items()]
             _alexnet("--config", self.config, "--data", self.data, "--workdir", run, *flags)
             files.write_json(done, asked)
@@ -45,12 +44,6 @@ class Setting:
             printed = _alexnet("evaluate", "--data", self.data, "--latest", "--json", *flags)
             files.write_json(scores, json.loads(printed))
         return 100 * float(json.loads(scores.read_text())["top1_error"])
-
-
-def steps_to(run: Path, training_error: float) -> int | None:
-    """The first logged step with no more training error than this."""
-    rows = (row for row in read_metrics(run) if "train_top1_error" in row)
-    return next((row["step"] for row in rows if row["train_top1_error"] <= training_error), None)
 
 
 def _alexnet(*arguments: object) -> str:

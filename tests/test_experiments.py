@@ -5,14 +5,14 @@ import pytest
 
 from alexnet_jax import UserError
 from alexnet_jax.config import check, load_config
-from experiments import claims, results, runs, towers
+from experiments import activations, claims, results, runs, towers
 from experiments.claims import CLAIMS, Measured
 from tests import making
 
 
 @pytest.fixture
 def commands(monkeypatch):
-    """Stands in for the command: checks each config, and logs an error that falls with the rate."""
+    """Stands in for the command: checks each config."""
     lines = []
 
     def alexnet(*line):
@@ -24,12 +24,6 @@ def commands(monkeypatch):
         )
         check(config)
         line[5].mkdir(parents=True, exist_ok=True)
-        needs = {0.01: 1500}.get(config.optimizer.learning_rate, 2500) + 100 * config.seed
-        rows = (
-            {"step": step, "train_top1_error": 0.2 if step >= needs else 0.5}
-            for step in range(0, config.max_steps + 1, 100)
-        )
-        (line[5] / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         return ""
 
     monkeypatch.setattr(runs, "_alexnet", alexnet)
@@ -40,7 +34,7 @@ def test_claims_share_their_runs_and_a_second_pass_runs_nothing(commands, tmp_pa
     setting = runs.Setting("photos", "default", claims.SMALL, tmp_path)
     for _ in range(2):
         commands.clear()
-        for claim in CLAIMS.values():
+        for claim in (CLAIMS[name] for name in CLAIMS.keys() - {"relu"}):
             claim.choice(setting, [0, 1]), claim.alternative(setting, [0, 1])
         assert len(set(commands)) == len(commands)
     assert not commands
@@ -48,10 +42,33 @@ def test_claims_share_their_runs_and_a_second_pass_runs_nothing(commands, tmp_pa
         runs.Setting("other photos", "default", claims.SMALL, tmp_path).train({}, 0)
 
 
-def test_each_activation_is_timed_at_its_best_rate(commands, tmp_path):
-    setting = runs.Setting("photos", "cifar", claims.CIFAR, tmp_path)
-    found = CLAIMS["relu"].alternative(setting, [0, 1, 2])
-    assert found == ("tanh at rate 0.01", [1500, 1600, 1700])
+@pytest.mark.parametrize("best", [0.00025, 0.002, 0.008])
+def test_each_activation_is_timed_at_its_best_rate(best, tmp_path, monkeypatch):
+    trials = []
+
+    def train(data, activation, rate, seed, most):
+        trials.append((rate, seed))
+        needs = 10 + seed + 20 * abs(np.log2(rate / best))  # Far off, none gets there.
+        return [(e, 1 - 0.75 * e / needs) for e in range(int(min(needs, most)) + 1)]
+
+    monkeypatch.setattr(activations, "_train", train)
+    for _ in range(2):
+        found = CLAIMS["relu"].alternative(runs.Setting("photos", "cifar", {}, tmp_path), [0, 1, 2])
+        assert found[:2] == (f"tanh at rate {best}", [10, 11, 12])
+    assert len(set(trials)) == len(trials) and {(best / 2, 0), (best * 2, 0)} < set(trials)
+    with pytest.raises(UserError, match="other data"):
+        CLAIMS["relu"].alternative(runs.Setting("other", "cifar", {}, tmp_path), [0])
+
+
+@pytest.mark.slow
+def test_a_curve_ends_at_the_goal(photos, tmp_path):
+    curve = activations.curve(
+        runs.Setting(str(photos), "cifar", {}, tmp_path), "relu", 0.002, 0, 40
+    )
+    errors = [error for _, error in curve]
+    assert min(errors[:-1]) > 0.25 >= errors[-1] and activations.epochs_to_goal(curve) < 40
+    activations.plot({"relu": [curve]}, tmp_path / "relu.png")
+    assert (tmp_path / "relu.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow
