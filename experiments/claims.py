@@ -23,7 +23,7 @@ SMALL = {
 CIFAR = {"epochs": 6}
 
 # Dropout is a cure for overfitting, which takes a longer run and, at this size, plain images.
-_OVERFITTING = {"epochs": 48, "augment.crop": False, "augment.flip": False}
+_OVERFITTING = {"epochs": 32, "augment.crop": False, "augment.flip": False}
 
 
 class Measured(NamedTuple):
