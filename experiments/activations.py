@@ -62,7 +62,9 @@ def _rank(points: Curve) -> tuple[float, float]:
 def curve(setting: Setting, activation: str, rate: float, seed: int, most: float) -> Curve:
     """Until the goal, `most` epochs or a loss that is not finite. It is computed only once."""
     kept = setting.out / "activations" / f"{activation}-{rate}-seed{seed}.json"
-    found = json.loads(kept.read_text()) if kept.exists() else {"data": setting.data, "most": 0}
+    found: dict[str, Any] = {"data": setting.data, "most": 0}
+    if kept.exists():
+        found = json.loads(kept.read_text())
     if found["data"] != setting.data:
         raise ax.UserError(f"{kept} is from other data: choose another --out")
     if found["most"] < most and not (found["most"] and found["curve"][-1][1] <= GOAL):
