@@ -62,7 +62,7 @@ class TFRecordShard:
 
     def __getitem__(self, row: int) -> bytes:
         start, stop = self._starts[row] + self._HEADER, self._starts[row + 1] - self._FOOTER
-        return read_stretch(self._path, start, stop - start)
+        return read_stretch(self._path, int(start), int(stop - start))
 
 
 class Shards:
