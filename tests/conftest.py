@@ -33,8 +33,9 @@ def _compile_once(tmp_path_factory):
 
     own = tmp_path_factory.getbasetemp()
     cache = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
-    os.environ |= {"JAX_COMPILATION_CACHE_DIR": cache, "XDG_CACHE_HOME": cache}
-    jax.config.update("jax_compilation_cache_dir", cache)
+    programs = os.environ.get("ALEXNET_TEST_COMPILED", cache)
+    os.environ |= {"JAX_COMPILATION_CACHE_DIR": programs, "XDG_CACHE_HOME": cache}
+    jax.config.update("jax_compilation_cache_dir", programs)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
