@@ -45,7 +45,7 @@ class Engine:
             self.params: Params = jax.device_put(params)
         self._leaves = jax.tree.leaves(self.params)
         self._devices, self._lock = pieces.devices(), threading.Lock()
-        self._convs: dict[tuple[AlexNet, int, Size], list[Layers]] = {}
+        self._convs: dict[tuple[AlexNet, int, int, Size], list[Layers]] = {}
         self._denses: dict[bool, list[Layers]] = {}
 
     def current_params(self) -> Params:
@@ -105,16 +105,16 @@ class Engine:
             forward.check_size(model, readout, size)
             model = forward.shortened(model, readout)
         net = model.architecture
-        largest = max(math.prod(shapes.before_pool) for shapes in net.shapes())
-        largest = max(1, largest * math.prod(size) // net.crop**2)
-        how = pieces.for_convs(len(x), largest, jnp.dtype(model.dtype), cores())
-        key = model, how.most, size
+        scale, convs = math.prod(size) / net.crop**2, [*net.shapes()][: len(net.convs)]
+        outputs = [int(scale * math.prod(shapes.before_pool)) for shapes in convs]
+        how = pieces.for_convs(len(x), outputs, jnp.dtype(model.dtype), cores())
+        key = model, how.most, how.singly, size
         with self._lock:
             weights = self._convs.pop(key, None) or [
                 _prepared(*key, self._placed(net.convs, device)) for device in self._devices
             ]
             self._convs = dict([*self._convs.items(), (key, weights)][-_SIZES_KEPT:])
-        convolve = _compiled(how.large, model, self._preprocessing, readout, size, start)
+        convolve = _compiled(how.singly, model, self._preprocessing, readout, size, start)
         return _in_pieces(lambda prepared, x: convolve(prepared, masks, x), weights, x, how)  # type: ignore[no-any-return]
 
     def _connect(self, readout: Readout, masks: Masks, x: np.ndarray) -> Arrays:
@@ -167,12 +167,13 @@ def _threads() -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(max(cores(), len(pieces.devices())))
 
 
-@functools.partial(compiling.jit, static_argnums=(0, 1, 2))
-def _prepared(model: AlexNet, images: int, size: Size, params: Params) -> Layers:
+@functools.partial(compiling.jit, static_argnums=(0, 1, 2, 3))
+def _prepared(model: AlexNet, most: int, singly: int, size: Size, params: Params) -> Layers:
     net, layers = model.architecture, {}
     read = (*size, 3)
     heights, widths = (dataclasses.replace(net, crop=side).shapes() for side in size)
-    for layer, high, wide in zip(net.convs, heights, widths, strict=False):
+    for number, (layer, high, wide) in enumerate(zip(net.convs, heights, widths, strict=False)):
+        images = 1 if number < singly else most
         x, weights = jax.ShapeDtypeStruct((images, *read), model.dtype), params[layer.name]
         convolve = prepare_conv(x, weights["kernel"], layer.stride, layer.padding)
         layers[layer.name] = Partial(_biased, convolve, weights["bias"])
@@ -187,17 +188,17 @@ def _biased(layer: Partial, bias: jax.Array, x: jax.Array) -> jax.Array:
 
 
 @functools.lru_cache
-def _compiled(large: bool, model: AlexNet, *statics: Any) -> compiling.jit:
+def _compiled(singly: int, model: AlexNet, *statics: Any) -> compiling.jit:
     def convolutions(*arrays: Any) -> Any:
-        return _convolutions(large, model, *statics, *arrays)
+        return _convolutions(singly, model, *statics, *arrays)
 
-    if large:
-        return compiling.jit_step(convolutions, spares=_SPARES)
-    return compiling.jit(convolutions, onednn=jnp.dtype(model.dtype) == jnp.bfloat16)
+    if jnp.dtype(model.dtype) == jnp.bfloat16:
+        return compiling.jit(convolutions, onednn=True)
+    return compiling.jit_step(convolutions, spares=_SPARES)
 
 
 def _convolutions(
-    large: bool,
+    singly: int,
     model: AlexNet,
     preprocessing: Preprocessing,
     readout: Readout,
@@ -211,18 +212,17 @@ def _convolutions(
     net, short, early = model.architecture, forward.shortened(model, readout), {}
 
     def up_to(model: AlexNet, x: jax.Array, stand_ins: Any) -> tuple[jax.Array, Activations]:
-        x = forward.net_input(preprocessing, x)
+        # Fused with the first layer's padding, this is not vectorised.
+        x = jax.lax.optimization_barrier(forward.net_input(preprocessing, x))
         x, seen = forward.apply(model, "convolutions", {}, x, masks, prepared | stand_ins)
         return x, readout.reduce(net, seen)
 
-    if not start and large and len(short.architecture.convs) > 1:
-        # The first layer's outputs are the largest, so it takes images a few at a time.
-        first = model.clone(architecture=dataclasses.replace(net, convs=net.convs[:1]))
-        pairs = x.reshape(-1, 2 - len(x) % 2, *x.shape[1:])
-        x, early = jax.tree.map(
-            lambda y: jax.lax.collapse(y, 0, 2), jax.lax.map(lambda x: up_to(first, x, {}), pairs)
-        )
-        start = net.convs[1].name
+    singly = min(singly, len(short.architecture.convs) - 1)
+    if singly and not start:
+        first = model.clone(architecture=dataclasses.replace(net, convs=net.convs[:singly]))
+        each = jax.lax.map(lambda image: up_to(first, image[None], {}), x)
+        x, early = jax.tree.map(lambda y: y[:, 0], each)
+        start = net.convs[singly].name
         x = prepared[start](x)
     if start:  # Nothing then depends on the layers before it, so the compiler drops them.
         sums = x

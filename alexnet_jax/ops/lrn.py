@@ -46,7 +46,9 @@ def lrn(a: jax.Array, c: LRN, towers: int = 1) -> jax.Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _lean_lrn(a: jax.Array, c: LRN) -> jax.Array:
     """Sums in float32, and takes square roots where the definition calls pow."""
-    return (a * _scale(_root(a, c), c)).astype(a.dtype)
+    b = (a * _scale(_root(a, c), c)).astype(a.dtype)
+    # Fused with the joining of the towers, a CPU's loop is not vectorised.
+    return lax.optimization_barrier(b) if backend() == "cpu" else b  # type: ignore[no-any-return]
 
 
 def _root(a: jax.Array, c: LRN) -> jax.Array:

@@ -1,20 +1,23 @@
 """How inference cuts a batch into pieces, to suit the hardware."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 
-# XLA takes a program's working memory from malloc at every call, and glibc reuses only blocks under
-# 32 MiB. A piece takes about four times its largest activation.
-_SMALL_PIECE = 1 << 20
-# Large pieces keep their working memory, and repay the spectral algorithm's large kernels.
+# A piece's largest activation has at most so many values. It works in about four times as many.
+_PIECE = 4 << 20
+# Large pieces repay the spectral algorithm's large kernels.
 _LARGE_PIECE, _LARGE_IMAGES = 14 << 20, 48
+# A layer's output for one image fills a core's cache from about this size.
+_CACHED_VALUES = 100_000
 
 
 class Pieces(NamedTuple):
     most: int  # Images in a piece.
     workers: int  # So many pieces run at once.
-    large: bool = False
+    singly: int = 0  # So many of the first layers take a piece's images one at a time.
 
     def count(self, images: int) -> int:
         """So that every worker gets as many pieces, all of about one size."""
@@ -32,14 +35,17 @@ def devices() -> list[Any]:
     return jax.local_devices()[: 1 if jax.default_backend() == "cpu" else None]
 
 
-def for_convs(images: int, largest_activation: int, dtype: Any, cores: int) -> Pieces:
-    """For so many images, whose largest activation has so many values for each."""
+def for_convs(images: int, outputs: Sequence[int], dtype: Any, cores: int) -> Pieces:
+    """For so many images, for each of which the convolutions give so many values."""
     if jax.default_backend() != "cpu":
         return for_denses()
-    if dtype == "float32" and min(images, _LARGE_PIECE // largest_activation) >= _LARGE_IMAGES:
-        return Pieces(_LARGE_IMAGES, min(2, cores), large=True)
-    values = _SMALL_PIECE * (1 if dtype == "float32" else 3)
-    return Pieces(max(1, min(32, values // largest_activation)), cores)
+    largest = max(1, *outputs)
+    if dtype != "float32":
+        return Pieces(max(1, min(32, _PIECE * 3 // 4 // largest)), cores)
+    singly = len(list(itertools.takewhile(lambda values: values > _CACHED_VALUES, outputs)))
+    if min(images, _LARGE_PIECE // largest) >= _LARGE_IMAGES:
+        return Pieces(_LARGE_IMAGES, min(2, cores), max(1, singly))
+    return Pieces(max(1, min(32, _PIECE // largest)), cores, singly)
 
 
 def for_denses() -> Pieces:

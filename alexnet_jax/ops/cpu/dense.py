@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-SPARSE_IMAGES = 3
+SPARSE_IMAGES = 2
 _ROWS_AT_ONCE = 8
 _ROUNDED_IMAGES = 48  # Fewer do not repay rounding float32 weights to bfloat16 at every call.
 _BLOCK_WEIGHTS = 1 << 20

@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import jax.extend.core
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 # XLA stores what these compute, and fuses most other operations away.
@@ -63,7 +64,7 @@ def with_scratch(
 
     def call(state: Any, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = jax.tree.flatten((state, args, kwargs))
-        program = step, tree, tuple(map(jnp.shape, leaves))
+        program = step, tree, tuple(map(np.shape, leaves))
         if (scratch := spares.take(program)) is None:
             sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr, trains=donate)
             scratch = _filled(sizes, getattr(state, "mesh", None), 0)
