@@ -149,7 +149,7 @@ def _in_pieces(
 
     def run(number: int, rows: np.ndarray) -> Any:
         def padded(x: np.ndarray) -> np.ndarray:
-            piece = np.zeros((how.padded(len(rows)), *x.shape[1:]), x.dtype)
+            piece = np.zeros((how.padded(len(parts[0])), *x.shape[1:]), x.dtype)
             piece[: len(rows)] = x[rows[0] : rows[-1] + 1] if len(rows) else 0
             return piece
 

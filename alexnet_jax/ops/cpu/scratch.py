@@ -67,7 +67,9 @@ def with_scratch(
         program = step, tree, tuple(map(np.shape, leaves))
         if (scratch := spares.take(program)) is None:
             sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr, trains=donate)
-            scratch = _filled(sizes, getattr(state, "mesh", None), 0)
+            mesh = getattr(state, "mesh", None)
+            # Committed to a device, as those that come back are, or the next call would compile.
+            scratch = _filled(sizes, mesh, 0 if mesh else jax.device_put(0, leaves[0].sharding))
         results, scratch = compiled(scratch, state, args, kwargs)
         spares.put(program, scratch)
         return results
