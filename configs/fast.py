@@ -8,11 +8,11 @@ from alexnet_jax import load_config
 def get_config() -> ConfigDict:
     config = load_config("default")
     config.preset = "fast"
-    config.epochs = 20
-    config.least_epoch_steps = 4
+    config.epochs = 11
+    config.least_epoch_steps = 20
     config.balance = True
-    config.input.size = 152
-    config.input.crop = 128
+    config.input.size = 228
+    config.input.crop = 192
     config.input.scale = True
     config.augment.zoom = 0.5
     config.init.scheme = "he"
@@ -24,7 +24,7 @@ def get_config() -> ConfigDict:
     config.optimizer.momentum = 0.8
     config.optimizer.nesterov = True
     config.optimizer.muon_rate = 1.3
-    config.optimizer.muon_decay = 0.15
+    config.optimizer.muon_decay = 0.1
     config.schedule.kind = "linear"
     config.schedule.small_crops = 0.8
     config.schedule.warmup = 0.05

@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from alexnet_jax.config import load_config
+from alexnet_jax.config import check, load_config
 from alexnet_jax.run.description import Description
 from alexnet_jax.training.settings import recorded
 
@@ -16,6 +16,8 @@ _log = logging.getLogger(__name__)
 _IN_VERSION_1: dict[str, dict[str, Any]] = {
     "fast": {
         "epochs": 30,
+        "input.size": 152,
+        "input.crop": 128,
         "model.dropout": 0.5,
         "optimizer.learning_rate": 0.01,
         "optimizer.momentum": 0.9,
@@ -50,6 +52,7 @@ def as_begun(config: ConfigDict, before: Description) -> ConfigDict:
     """Undoes each change to the preset, in the fields that the user left to it then and now."""
     if before.config is None:
         return config
+    check(config)
     then, now = preset_of(before, config.preset), recorded(load_config(config.preset))
     was, given = then | dict(before.config), recorded(config)
     kept = {name: then[name] for name in now if was[name] == then[name] != now[name] == given[name]}

@@ -49,13 +49,13 @@ def train(
         UserError: With one line that names the cause. The last good checkpoint is never lost.
         KeyboardInterrupt, SystemExit: On Ctrl-C or SIGTERM, once the run has been saved.
     """
-    settings, run = Settings.of(config), location(workdir)
+    run = location(workdir)
     ownership.check_workdir(run)
     # A resumed run has its own layers, and a fine-tuned one its source's.
-    source = run if checkpoints.saved_steps(run) else settings.init_run
-    earlier = read_description(weights.locate(source)[0]) if source else None
-    if earlier and source is run:
-        settings = Settings.of(as_begun(config, earlier))
+    earlier = read_description(weights.locate(run)[0]) if checkpoints.saved_steps(run) else None
+    settings = Settings.of(as_begun(config, earlier) if earlier else config)
+    if not earlier and settings.init_run:
+        earlier = read_description(weights.locate(settings.init_run)[0])
     size = earlier.preprocessing.framing.size if earlier else settings.input_size
     net = (earlier or settings).architecture
     mesh = fitted_mesh(*settings.mesh, net.towers, settings.batch_size)

@@ -15,13 +15,22 @@ from alexnet_jax.data.sources.opening import open_dataset
 from tests.making import ROOT, call, contents, evaluate, picture, rows
 
 
+def unpacked(name, folder, monkeypatch):
+    """Unpacks the archive into the folder, and makes that the current one."""
+    with tarfile.open(ROOT / "tests/fixtures" / name) as archive:
+        archive.extractall(folder, filter="data")
+    monkeypatch.chdir(folder)
+    return json.loads(Path("expected.json").read_text())
+
+
 @pytest.fixture
 def expected(tmp_path, monkeypatch):
-    """Unpacks the archive into the current folder."""
-    with tarfile.open(ROOT / "tests/fixtures/0.1.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return json.loads(Path("expected.json").read_text())
+    return unpacked("0.1.0.tar.xz", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def presets(tmp_path, monkeypatch):
+    return unpacked("0.1.0-presets.tar.xz", tmp_path, monkeypatch)
 
 
 def train(config, data, run, changes=None):
@@ -138,14 +147,22 @@ def test_a_new_run_is_not_scored_on_a_tenth_that_was_held_out_by_the_old_rule(ex
 
 
 @pytest.mark.parametrize("preset", ["fast", "finetune"])
-def test_the_same_command_resumes_with_the_recipe_of_its_day(tmp_path, monkeypatch, preset):
-    with tarfile.open(ROOT / "tests/fixtures/0.1.0-presets.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    expected = json.loads(Path("expected.json").read_text())[preset]
+def test_the_same_command_resumes_with_the_recipe_of_its_day(presets, preset):
+    expected = presets[preset]
     for steps in (4, 6):  # The second time, it is in the present format.
         flags = f"--config.max_steps={steps}", "--config.precision=float32"
         call(*expected["command"].split(), *flags)
     for ours, theirs in zip(rows(Path(preset)), expected["resumed"], strict=True):
         del theirs["images_per_second"]
         assert ours == pytest.approx(theirs, rel=1e-4)
+
+
+@pytest.mark.parametrize("flags", [[], ["--config.input.size=160"]])
+def test_a_fast_run_that_left_its_crop_to_the_preset_resumes(presets, flags):
+    """Today's crop would not even fit into images of 160 pixels."""
+    about = json.loads(Path("fast/run.json").read_text())
+    about["config"] |= {"input.size": 160 if flags else 152, "input.crop": 128}
+    Path("fast/run.json").write_text(json.dumps(about))
+    command = [word for word in presets["fast"]["command"].split() if "config.input" not in word]
+    call(*command, *flags, "--config.max_steps=3")
+    assert rows(Path("fast"))[-1]["step"] == 3

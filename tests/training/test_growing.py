@@ -13,6 +13,7 @@ from tests.making import losses, rows, weights
 
 # Eight steps: two on 64 pixels, three on 96 and three on 128. Neither stage ends with an epoch.
 FAST = {"model.width": 0.1, "batch_size": 12, "epochs": 2, "log_every": 1}
+FAST |= {"input.size": 152, "input.crop": 128}
 FAST |= {"least_epoch_steps": 0, "schedule.small_crops": 0.7, "precision": "float32"}
 
 
@@ -29,6 +30,7 @@ def alone(photos, tmp_path_factory):
 @pytest.mark.parametrize(
     ("crop", "share", "stages"),
     [
+        (192, 0.8, [96] * 4 + [144] * 4 + [192] * 2),
         (128, 0.8, [64] * 4 + [96] * 4 + [128] * 2),
         (128, 0.0, [128] * 10),
         (96, 0.8, [72] * 8 + [96] * 2),  # Nothing would be left of 48 pixels.

@@ -76,7 +76,7 @@ def test_an_epoch_visits_every_image_once_in_each_pass(images, batch, passes, ep
     assert np.bincount(seen[seen >= 0]).tolist() == [passes] * images
 
 
-@pytest.mark.parametrize(("name", "steps"), [("default", 1), ("fast", 5), ("finetune", 10)])
+@pytest.mark.parametrize(("name", "steps"), [("default", 1), ("fast", 21), ("finetune", 10)])
 def test_a_small_set_gets_enough_steps(photos, name, steps):
     settings = Settings.of(load_config(name)).for_data(open_dataset(photos))
     assert settings.schedule.steps_per_epoch == steps

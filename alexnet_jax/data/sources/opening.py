@@ -31,5 +31,8 @@ def open_dataset(source: str | Path, size: int | None = None) -> Dataset:
         return ilsvrc.open_ilsvrc(root) if ilsvrc.is_ilsvrc(root) else folders.open_folders(root)
     dataset = prepared.open_prepared(root)
     if size and dataset.framing and (stored := dataset.framing.size) < size:
-        raise UserError(f"{source} was prepared at {stored} pixels, but the net needs {size}")
+        raise UserError(
+            f"{source} was prepared at {stored} pixels, but the net needs {size}: "
+            f"use its source, or prepare that with --size {size}"
+        )
     return dataset
