@@ -56,6 +56,22 @@ def test_a_single_position_is_read_by_the_weights_of_all_nine():
     assert making.relative_error(actual, expected) < 1e-5
 
 
+@pytest.mark.parametrize("crop", [96, 144])
+def test_a_shrunk_kernel_gives_what_stretched_features_would(crop):
+    model = AlexNet(Architecture.from_table("paper", 3, 0.1, crop=192))
+    variables = jax.jit(model.init)(jax.random.key(0), np.zeros((1, 192, 192, 3)))
+    images = np.random.default_rng(0).normal(0, 50, (2, crop, crop, 3))
+
+    @jax.jit
+    def stretched(variables, images):
+        x, _ = model.apply(variables, images, method="convolutions")
+        x = jax.image.resize(x, (2, 5, 5, x.shape[-1]), "linear")
+        return model.apply(variables, x, method="fully_connected")[0]
+
+    actual = jax.jit(on_crops(model, crop).apply)(variables, images)
+    assert making.relative_error(actual, stretched(variables, images)) < 1e-5
+
+
 @pytest.mark.slow
 def test_a_run_stopped_in_each_stage_equals_one_left_alone(alone, photos, tmp_path):
     for steps in (1, 2, 3, 6, 0):
