@@ -37,15 +37,21 @@ def test_the_biases_start_lower_only_below_the_papers_classes(classes, changes, 
 
 
 def losses_on_two_classes(name, changes, steps=30):
-    """At the preset's own width, rate and initial weights, on small crops that differ in tint."""
+    """At the preset's own width, rate and initial weights, on small crops that differ in tint.
+
+    So many steps are at the full rate, after the preset's warm-up.
+    """
     small = {} if name == "cifar" else {"input.crop": 67}
     settings = Settings.of(load_config(name, small | changes))
     net, random = settings.architecture.with_classes(2), np.random.default_rng(0)
-    rate = {"learning_rate": np.float32(settings.schedule.learning_rate)}
+    warm_up, losses = settings.schedule.warmup_steps, []
     tx, mesh = settings.optimizer.build(net.towers, ()), alexnet_jax.make_mesh(model=1, data=1)
     state = alexnet_jax.create_state(settings.model(net), tx, mesh, key := jax.random.key(0))
-    state, losses = state.replace(opt_state=state.opt_state._replace(hyperparams=rate)), []
-    for labels in random.integers(0, 2, (steps, 16)):
+    for step, labels in enumerate(random.integers(0, 2, (warm_up + steps, 16)), 1):
+        rate = np.float32(settings.schedule.learning_rate * min(1, step / max(1, warm_up)))
+        state = state.replace(
+            opt_state=state.opt_state._replace(hyperparams={"learning_rate": rate})
+        )
         tints = np.float32([[40, 0, -40], [-40, 0, 40]])[labels, None, None]
         images = np.float32(random.normal(tints, 50, (16, net.crop, net.crop, 3)))
         images /= 60 if settings.input_scale else 1
