@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 # A piece's largest activation has at most so many values. It works in about four times as many.
-_PIECE = 4 << 20
+_PIECE, _BFLOAT16_PIECE = 4 << 20, 3 << 20
 # Large pieces repay the spectral algorithm's large kernels.
 _LARGE_PIECE, _LARGE_IMAGES = 14 << 20, 48
 # A layer's output for one image fills a core's cache from about this size.
@@ -41,7 +41,7 @@ def for_convs(images: int, outputs: Sequence[int], dtype: Any, cores: int) -> Pi
         return for_denses()
     largest = max(1, *outputs)
     if dtype != "float32":
-        return Pieces(max(1, min(32, _PIECE * 3 // 4 // largest)), cores)
+        return Pieces(max(1, min(32, _BFLOAT16_PIECE // largest)), cores)
     singly = len(list(itertools.takewhile(lambda values: values > _CACHED_VALUES, outputs)))
     if min(images, _LARGE_PIECE // largest) >= _LARGE_IMAGES:
         return Pieces(_LARGE_IMAGES, min(2, cores), max(1, singly))
