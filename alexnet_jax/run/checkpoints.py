@@ -20,6 +20,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from flax.traverse_util import unflatten_dict
 
 from alexnet_jax import files
 from alexnet_jax.errors import UserError, listed
@@ -32,7 +33,8 @@ _CHUNK_BYTES = 16 << 20
 # Errors that speak of what the files hold. Any other may pass, and says nothing of the checkpoint.
 _DAMAGE_TYPES = (FileNotFoundError, json.JSONDecodeError, UnicodeError, LookupError, TypeError)
 _DAMAGE_WORDS = (
-    "DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|Not enough data|incomplete checkpoint|not what was saved"
+    "DATA_LOSS|NOT_FOUND|OUT_OF_RANGE|Not enough data|Error decoding|incomplete checkpoint"
+    "|pytree structure error|not a valid KeyType|not what was saved"
 )
 
 
@@ -72,22 +74,26 @@ def restore(run: Location, step: int, item: str, shapes: Any) -> Any:
     """Reads "params" or "optimizer" as NumPy arrays, and checks them against their checksums."""
     folder = run / FOLDER / str(step)
     checksums = _read_record(folder)["checksums"].get(item, {})
-    if odd := sorted(checksums.keys() ^ _by_name(shapes).keys()):
-        raise UserError(f"{folder} was saved with another {item}: they differ in {listed(odd)}")
-    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
+    wanted = _by_name(shapes)
+    # As the record names them, so that a damaged name is not taken for another net's.
+    as_numpy = dict.fromkeys(checksums, ocp.RestoreArgs(restore_type=np.ndarray))
 
     def read() -> Any:
+        if not checksums and item not in names_in(folder):
+            return {}
+        arguments = ocp.args.PyTreeRestore(restore_args=unflatten_dict(as_numpy, sep="/"))
         with _checkpointer() as checkpointer:
-            tree = checkpointer.restore(
-                absolute(folder) / item, ocp.args.PyTreeRestore(restore_args=as_numpy)
-            )
-        found, arrays = _checksums(tree), _by_name(tree)
-        for name, shape in _by_name(shapes).items():
-            if found.get(name) != checksums[name] or arrays[name].shape != shape.shape:
-                raise ValueError(f"{item}/{name} is not what was saved")
+            tree = checkpointer.restore(absolute(folder) / item, arguments)
+        changed = {name for name, _ in _checksums(tree).items() ^ checksums.items()}
+        changed |= {n for n, a in _by_name(tree).items() if a.shape != wanted.get(n, a).shape}
+        if changed:
+            raise ValueError(f"{item}/{min(changed)} is not what was saved")
         return tree
 
-    return _persistently(read, folder)
+    tree = _persistently(read, folder)
+    if odd := sorted(checksums.keys() ^ wanted.keys()):
+        raise UserError(f"{folder} was saved with another {item}: they differ in {listed(odd)}")
+    return tree
 
 
 def set_aside(run: Location, step: int) -> None:

@@ -31,27 +31,45 @@ def failing(monkeypatch, error, times):
     monkeypatch.setattr(ocp.Checkpointer, "restore", flaky)
 
 
+def flipped(content):
+    """At every byte of the indices, whose content differs from one save to the next."""
+    for i in range(0, len(content), 1 + len(content) // 300):
+        yield content[:i] + bytes([content[i] ^ 1]) + content[i + 1 :]
+
+
+HARMS = {
+    "removed": lambda content: [None],
+    "emptied": lambda content: [b""],
+    "cut": lambda content: [content[: len(content) // 2]],
+    "flipped": flipped,
+}
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("harm", ["removed", "emptied", "cut", "flipped"])
+@pytest.mark.parametrize("harm", HARMS)
 def test_harm_to_any_file_is_known_for_damage_or_changes_nothing(tmp_path, harm):
     checkpoints.save(tmp_path, 1, {"params": PARAMS}, {})
-    noticed = 0
+    noticed = set()
     for name, content in making.contents(tmp_path).items():
-        half = len(content) // 2
-        flipped = content[:half] + bytes([content[half] ^ 1]) + content[half + 1 :]
-        (tmp_path / name).unlink()
-        if harm != "removed":
-            harmed = {"emptied": b"", "cut": content[:half], "flipped": flipped}[harm]
-            (tmp_path / name).write_bytes(harmed)
-        try:
-            restored = checkpoints.restore(tmp_path, 1, "params", PARAMS)
-            np.testing.assert_array_equal(restored["w"], PARAMS["w"])
-        except checkpoints.DamagedCheckpoint:
-            noticed += 1
-        except UserError as error:  # A changed name in the record reads as another net's.
-            assert name.endswith(".json") and "saved with another" in str(error)
+        for harmed in HARMS[harm](content):
+            (tmp_path / name).unlink()
+            if harmed is not None:
+                (tmp_path / name).write_bytes(harmed)
+            try:
+                restored = checkpoints.restore(tmp_path, 1, "params", PARAMS)
+                np.testing.assert_array_equal(restored["w"], PARAMS["w"])
+            except checkpoints.DamagedCheckpoint:
+                noticed.add(name)
         (tmp_path / name).write_bytes(content)
-    assert noticed >= 3
+    assert len(noticed) >= 3
+
+
+@pytest.mark.parametrize("item", ["params", "optimizer"])
+def test_a_whole_checkpoint_with_other_arrays_is_not_called_damaged(tmp_path, item):
+    checkpoints.save(tmp_path, 1, {"params": PARAMS}, {})
+    with pytest.raises(UserError, match=f"saved with another {item}: they differ in.*v") as raised:
+        checkpoints.restore(tmp_path, 1, item, {"v": PARAMS["w"]})
+    assert not isinstance(raised.value, checkpoints.DamagedCheckpoint)
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ESTALE, "Stale"), FileNotFoundError("not yet")])
