@@ -212,8 +212,7 @@ def _convolutions(
     net, short, early = model.architecture, forward.shortened(model, readout), {}
 
     def up_to(model: AlexNet, x: jax.Array, stand_ins: Any) -> tuple[jax.Array, Activations]:
-        # Fused with the first layer's padding, this is not vectorised.
-        x = jax.lax.optimization_barrier(forward.net_input(preprocessing, x))
+        x = forward.net_input(preprocessing, x)
         x, seen = forward.apply(model, "convolutions", {}, x, masks, prepared | stand_ins)
         return x, readout.reduce(net, seen)
 

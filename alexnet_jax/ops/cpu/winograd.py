@@ -89,8 +89,9 @@ def convolve(
         below, right = rows * stride - sides[0] - before, columns * stride - sides[1] - before
         # Padded as whole rows of pixels: a CPU cannot vectorise over three channels.
         edges = (0, 0, 0), (before, below, 0), (before * channels, right * channels, 0)
-        x = lax.pad(lax.collapse(x, 2), jnp.zeros((), x.dtype), edges)
-        x = lax.optimization_barrier(x) if stride > 1 else x
+        # Nor can it vectorise the first layer's padding, if that is fused with other work.
+        apart: Callable[..., jax.Array] = lax.optimization_barrier if stride > 1 else jnp.asarray
+        x = apart(lax.pad(apart(lax.collapse(x, 2)), jnp.zeros((), x.dtype), edges))
         x = x.reshape(images, rows, stride, columns, -1).swapaxes(2, 3)
         spans = _gather(
             x.reshape(images, rows, columns, towers, -1),
