@@ -46,14 +46,14 @@ class jit_step(jit):
     def __init__(self, *args: Any, spares: Spares | None = None, **options: Any) -> None:
         """Functions that are given the same `spares` keep only the latest one's memory."""
         super().__init__(*args, **options)
-        self._spares = spares or Spares()
+        self.spares = spares or Spares()
 
     @functools.cached_property
     def outermost(self) -> Any:
         if jax.default_backend() != "cpu":
             return super().outermost
         donate = "donate_argnums" in self._jit.keywords
-        return with_scratch(self._jit(), donate, compiler_options(self._onednn), self._spares)
+        return with_scratch(self._jit(), donate, compiler_options(self._onednn), self.spares)
 
 
 def steps_per_dispatch(multiply_adds: int) -> int:

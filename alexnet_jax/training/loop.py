@@ -137,6 +137,7 @@ class Loop:
             results = [self._validation_step(self.state, b) for b in self._feed.validation()]
             for metrics in jax.device_get(results):
                 total.add(metrics)
+            self._validation_step.spares.free()
         if total.images < wanted:
             _log.warning("Only %d of %d validation images could be read.", total.images, wanted)
         self._require_finite("validation loss", total.loss)

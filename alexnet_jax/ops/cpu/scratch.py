@@ -21,6 +21,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 # XLA stores what these compute, and fuses most other operations away.
 _STORED = ("dot_general", "conv_general_dilated", "scan", "optimization_barrier")
 _SMALLEST_BYTES, _REUSED_BYTES = 1 << 20, 32 << 20
+# Which buffers, largest first, are alive at once. A gradient keeps half of them, and a forward pass
+# three. Validation also transforms its kernels, which XLA does for all layers at the start.
+_TRAINING, _VALIDATION, _INFERENCE = slice(0, None, 2), slice(10), slice(3)
 
 
 class Spares:
@@ -42,6 +45,10 @@ class Spares:
 
     def put(self, program: Any, arrays: list[jax.Array]) -> None:
         self._kept.append((program, arrays))
+
+    def free(self) -> None:
+        with self._lock:
+            self._kept.clear()
 
 
 def with_scratch(
@@ -66,8 +73,9 @@ def with_scratch(
         leaves, tree = jax.tree.flatten((state, args, kwargs))
         program = step, tree, tuple(map(np.shape, leaves))
         if (scratch := spares.take(program)) is None:
-            sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr, trains=donate)
             mesh = getattr(state, "mesh", None)
+            alive = _TRAINING if donate else _VALIDATION if mesh else _INFERENCE
+            sizes = _sizes(step.trace(state, *args, **kwargs).jaxpr.jaxpr, alive)
             # Committed to a device, as those that come back are, or the next call would compile.
             scratch = _filled(sizes, mesh, 0 if mesh else jax.device_put(0, leaves[0].sharding))
         results, scratch = compiled(scratch, state, args, kwargs)
@@ -86,11 +94,9 @@ def _filled(sizes: tuple[int, ...], mesh: Mesh | None, value: Any) -> list[jax.A
     return jax.lax.with_sharding_constraint(arrays, each)  # type: ignore[no-any-return]
 
 
-def _sizes(jaxpr: Any, trains: bool) -> tuple[int, ...]:
-    """In floats. A spare array holds one buffer at a time. A gradient keeps half of them alive at
-    once, and a forward pass three."""
-    sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)
-    sizes = sizes[::2] if trains else sizes[:3]
+def _sizes(jaxpr: Any, alive: slice) -> tuple[int, ...]:
+    """In floats. A spare array holds one buffer at a time."""
+    sizes = sorted((n for n in _stored_bytes(jaxpr) if n >= _SMALLEST_BYTES), reverse=True)[alive]
     if sum(sizes) < _REUSED_BYTES:
         return ()
     # Round sizes are filled quickest. No two are equal, or XLA would fill one and copy it.
