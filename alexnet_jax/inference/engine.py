@@ -192,9 +192,8 @@ def _compiled(singly: int, model: AlexNet, *statics: Any) -> compiling.jit:
     def convolutions(*arrays: Any) -> Any:
         return _convolutions(singly, model, *statics, *arrays)
 
-    if jnp.dtype(model.dtype) == jnp.bfloat16:
-        return compiling.jit(convolutions, onednn=True)
-    return compiling.jit_step(convolutions, spares=_SPARES)
+    onednn = jnp.dtype(model.dtype) == jnp.bfloat16
+    return compiling.jit_step(convolutions, spares=_SPARES, onednn=onednn)
 
 
 def _convolutions(

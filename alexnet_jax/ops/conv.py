@@ -43,8 +43,8 @@ def prepare_conv(
     x: jax.ShapeDtypeStruct, kernel: jax.Array, stride: int, padding: tuple[int, int]
 ) -> Partial:
     """`conv` as a function of arrays like x, with all work on the kernel done, for inference."""
-    # In bfloat16 a CPU's own convolution is the quickest, through oneDNN.
-    transform = backend() == "cpu" and x.dtype == "float32"
+    # In bfloat16 only the spectral algorithm beats a CPU's own convolution, through oneDNN.
+    transform = backend() == "cpu" and (x.dtype == "float32" or x.shape[0] >= cpu.SPECTRAL_BATCH)
     if transform and (tuned := cpu.prepare(x, kernel, stride, padding)):
         return tuned
     return Partial(

@@ -40,12 +40,11 @@ def for_convs(images: int, outputs: Sequence[int], dtype: Any, cores: int) -> Pi
     if jax.default_backend() != "cpu":
         return for_denses()
     largest = max(1, *outputs)
-    if dtype != "float32":
-        return Pieces(max(1, min(32, _BFLOAT16_PIECE // largest)), cores)
     singly = len(list(itertools.takewhile(lambda values: values > _CACHED_VALUES, outputs)))
+    piece, singly = (_PIECE, singly) if dtype == "float32" else (_BFLOAT16_PIECE, 0)
     if min(images, _LARGE_PIECE // largest) >= _LARGE_IMAGES:
         return Pieces(_LARGE_IMAGES, min(2, cores), max(1, singly))
-    return Pieces(max(1, min(32, _PIECE // largest)), cores, singly)
+    return Pieces(max(1, min(32, piece // largest)), cores, singly)
 
 
 def for_denses() -> Pieces:

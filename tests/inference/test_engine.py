@@ -36,7 +36,7 @@ def test_every_way_of_cutting_a_batch_gives_the_definition(folder, expected, cou
     assert relative_error(found, expected[:count]) < 2e-5
 
 
-@pytest.mark.parametrize("count", [1, 50])
+@pytest.mark.parametrize("count", [1, 20, 50])  # The last takes the spectral algorithm.
 def test_bfloat16_rounds_and_does_no_more(folder, expected, native_bfloat16, count):
     found = ax.load(folder, precision="bfloat16").features(IMAGES[:count], "fc8")["fc8"]
     assert found.dtype == np.float32 and 1e-4 < relative_error(found, expected[:count]) < 0.03

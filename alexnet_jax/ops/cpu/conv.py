@@ -12,7 +12,7 @@ from alexnet_jax.ops.cpu import spectral, winograd
 
 # The spectral algorithm takes the fewest products, but its transformed kernels are six times the
 # size of Winograd's, which only a large batch repays.
-_SPECTRAL_BATCH = 40
+SPECTRAL_BATCH = 40
 # With fewer input channels, either's transforms cost more than the products that they save.
 _FEWEST_CHANNELS = 8
 
@@ -29,7 +29,7 @@ def prepare(
         return None
     if inputs * stride**2 < _FEWEST_CHANNELS:
         return Partial(_patch_conv, kernel) if keeps_size and towers == 1 else None
-    if keeps_size and images >= (_SPECTRAL_BATCH if tiled else 4):
+    if keeps_size and images >= (SPECTRAL_BATCH if tiled else 4):
         w = spectral.transform_kernel(kernel.astype(x.dtype), height, width, towers)
         return Partial(functools.partial(spectral.convolve, size), w)
     if tiled:

@@ -99,11 +99,11 @@ def convolve(size: int, w: jax.Array, x: jax.Array) -> jax.Array:
     of, and the padding that keeps the image's size."""
     (images, height, width, channels), inputs = x.shape, w.shape[1]
     towers = channels // inputs
-    t = _Transforms(*(matrix.astype(x.dtype) for matrix in _transforms(height, width, size)))
+    t = _Transforms(*(matrix.astype(w.dtype) for matrix in _transforms(height, width, size)))
     groups, factors, _ = t.across.shape
 
     # With the pixels outermost, every stage is a matrix product over contiguous memory.
-    x = x.reshape(images, height, width, towers, inputs).transpose(1, 2, 3, 0, 4)
+    x = x.astype(w.dtype).reshape(images, height, width, towers, inputs).transpose(1, 2, 3, 0, 4)
     x = jnp.matmul(t.down, x.reshape(height, -1))
     x = jnp.matmul(t.across, x.reshape(groups, 2 * width, -1))
     y = x.reshape(-1, images, inputs) @ w
